@@ -1,0 +1,124 @@
+import { setImmediate } from "node:timers";
+import type { Channel, Message } from "amqplib";
+import { quote } from "../errors.ts";
+import type { RawMessage } from "../raw.ts";
+import { closing, explain } from "./connection.ts";
+import { type Frames, Ledger } from "./ledger.ts";
+
+export interface FeedOptions {
+  queue: string;
+  prefetch: number;
+  /** How many more messages will be taken. The broker is never allowed to send more. */
+  wanted(): number;
+  deliver(raw: RawMessage): void;
+}
+
+/** One channel that consumes from one queue, and the acknowledgements that go back on it. */
+export class Feed {
+  /** Resolves with the reason when the channel has closed. */
+  readonly ended: Promise<unknown>;
+  lost = false;
+  #channel: Channel;
+  #options: FeedOptions;
+  #ledger = new Ledger();
+  #consumerTag: string | undefined;
+  /** At most how many more messages the broker may send. Each settlement lets it send one more. */
+  #credit = 0;
+  #restarting: Promise<void> | undefined;
+  #flushDue = false;
+  #cancelled: Error | undefined;
+
+  #frames: Frames = {
+    ack: (tag, multiple) => this.#channel.ack(tagged(tag), multiple),
+    requeue: (tag) => this.#channel.nack(tagged(tag), false, true),
+  };
+
+  constructor(channel: Channel, options: FeedOptions) {
+    this.#channel = channel;
+    this.#options = options;
+    channel.on("close", () => this.lost = true);
+    this.ended = closing(channel).then((error) => error ?? this.#cancelled);
+  }
+
+  async start(): Promise<void> {
+    try {
+      await this.#restart();
+    } catch (error) {
+      throw explain(error, `consume from queue ${quote(this.#options.queue)}`);
+    }
+  }
+
+  settle(tag: number, requeue: boolean): void {
+    this.#ledger.finish(tag, requeue);
+    if (this.#flushDue) return;
+    this.#flushDue = true;
+    setImmediate(() => this.flush());
+  }
+
+  /** Sends what is settled, first stopping a consumer that could otherwise get too much. */
+  flush(): void {
+    this.#flushDue = false;
+    if (this.lost || this.#restarting) return;
+    const wanted = this.#options.wanted();
+    if (this.#consumerTag && (wanted === 0 || this.#credit + this.#ledger.unsent > wanted)) {
+      // This fails only when the channel closes, which `ended` reports.
+      return void this.#restart().catch(() => {});
+    }
+    this.#credit += this.#ledger.unsent;
+    this.#send();
+  }
+
+  /** Sends what is settled and closes the channel, which returns the rest to the queue. */
+  async close(): Promise<void> {
+    this.flush();
+    while (this.#restarting) await this.#restarting.catch(() => {});
+    await this.#shut();
+  }
+
+  async #shut(): Promise<void> {
+    this.lost = true;
+    await this.#channel.close().catch(() => {});
+  }
+
+  #send(): void {
+    try {
+      this.#ledger.flush(this.#frames);
+    } catch {
+      // The connection is closing, and the broker will deliver these again.
+    }
+  }
+
+  /** A consumer's prefetch is fixed, so the way to lower it is to start another. */
+  #restart(): Promise<void> {
+    return this.#restarting = this.#replaceConsumer().finally(() => {
+      this.#restarting = undefined;
+      this.flush();
+    });
+  }
+
+  async #replaceConsumer(): Promise<void> {
+    const { queue, prefetch, wanted } = this.#options;
+    if (this.#consumerTag) await this.#channel.cancel(this.#consumerTag);
+    this.#consumerTag = undefined;
+    this.#send();
+    this.#credit = Math.min(prefetch, wanted());
+    if (this.#credit === 0) return;
+    await this.#channel.prefetch(this.#credit);
+    const consumer = await this.#channel.consume(queue, (message) => this.#receive(message));
+    this.#consumerTag = consumer.consumerTag;
+  }
+
+  #receive(message: Message | null): void {
+    if (!message) {
+      this.#cancelled = new Error("the broker cancelled it, as it does when the queue is deleted");
+      return void this.#shut();
+    }
+    this.#credit--;
+    this.#ledger.open(message.fields.deliveryTag);
+    this.#options.deliver(message);
+  }
+}
+
+function tagged(deliveryTag: number): Message {
+  return { fields: { deliveryTag } } as Message;
+}

@@ -1,0 +1,141 @@
+import type { Binding, ExchangeSpec, QueueSpec } from "../declarations.ts";
+import { parkedSpec } from "../declarations.ts";
+import { quote, WarrenError } from "../errors.ts";
+import type { Table } from "../headers.ts";
+import { type Connection, explain, replyCode, replyText } from "./connection.ts";
+
+/** Resolves with `undefined` in place of the broker's "not found". */
+function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
+  return answer.catch((error) => replyCode(error) === 404 ? undefined : Promise.reject(error));
+}
+
+/** How many messages are ready in a queue, or `undefined` if there is no such queue. */
+export async function depthOf(connection: Connection, queue: string): Promise<number | undefined> {
+  try {
+    const answer = await unlessMissing(connection.ask((channel) => channel.checkQueue(queue)));
+    return answer?.messageCount;
+  } catch (error) {
+    throw explain(error, `use queue ${quote(queue)}`);
+  }
+}
+
+export async function exchangeExists(connection: Connection, name: string): Promise<boolean> {
+  try {
+    return !!await unlessMissing(connection.ask((channel) => channel.checkExchange(name)));
+  } catch (error) {
+    throw explain(error, `use exchange ${quote(name)}`);
+  }
+}
+
+/** AMQP can't ask about an exchange or queue, but a refused declaration names one difference. */
+function differenceIn(error: unknown): { name: string; value: unknown } | undefined {
+  if (replyCode(error) !== 406) return undefined;
+  const name = /^inequivalent arg '(.+?)'/.exec(replyText(error))?.[1];
+  if (!name) return undefined;
+  const [, text, type] = /current is (?:the value )?'(.*?)'(?: of type '(\w+)')?$/s
+    .exec(replyText(error)) ?? [];
+  const literal = type !== "longstr" && /^(-?\d+|true|false)$/.test(text);
+  return { name, value: literal ? JSON.parse(text) : text };
+}
+
+function mismatch(what: string, error: unknown): WarrenError {
+  const message = `Cannot use ${what}, which exists with other settings: ${replyText(error)}. ` +
+    "Ask for what is there, or use another name.";
+  return new WarrenError("MISMATCH", message, error);
+}
+
+/** Creates or adopts an exchange, and tells what could be learned of it. */
+export async function declareExchange(
+  connection: Connection,
+  spec: ExchangeSpec,
+): Promise<{ type?: string; durable?: boolean }> {
+  const { name, durable = true } = spec;
+  const what = `exchange ${quote(name)}`;
+  if (!spec.type && !spec.createAs && !await exchangeExists(connection, name)) {
+    const message = `There is no ${what}. Create it, or give its type so that Warren can.`;
+    throw new WarrenError("NOT_FOUND", message);
+  }
+  const type = spec.type ?? spec.createAs ?? "fanout";
+  try {
+    await connection.ask((channel) => channel.assertExchange(name, type, { durable }));
+    return { type, durable };
+  } catch (error) {
+    if (replyCode(error) === 403 && await exchangeExists(connection, name)) {
+      return { type: spec.type };
+    }
+    const difference = differenceIn(error);
+    if (!difference) throw explain(error, `create ${what}`);
+    // The broker compares the type first and durability second.
+    if (difference.name !== "type") {
+      return { type, durable: durable !== (difference.name === "durable") };
+    }
+    if (spec.type) throw mismatch(what, error);
+    if (!difference.value) return {};
+    return declareExchange(connection, { ...spec, type: difference.value as "fanout" });
+  }
+}
+
+/** Creates or adopts a named queue. */
+export async function declareQueue(connection: Connection, spec: QueueSpec): Promise<void> {
+  const what = `queue ${quote(spec.name)}`;
+  const exists = await depthOf(connection, spec.name) !== undefined;
+  if (exists && spec.explicit.length === 0) return;
+  if (!exists && spec.deadLetters) await declareQueue(connection, parkedSpec(spec.name));
+
+  // To compare what was asked for, go along with each other difference that the broker names.
+  const settings: Table = { durable: spec.durable, ...spec.arguments };
+  const adopted = new Set<string>();
+  while (true) {
+    const { durable, auto_delete, ...rest } = settings;
+    const options = { durable: !!durable, autoDelete: !!auto_delete, arguments: rest };
+    try {
+      return void await connection.ask((channel) => channel.assertQueue(spec.name, options));
+    } catch (error) {
+      if (exists && replyCode(error) === 403) return;
+      const difference = differenceIn(error);
+      if (!difference) throw explain(error, `${exists ? "use" : "create"} ${what}`);
+      if (spec.explicit.includes(difference.name)) throw mismatch(what, error);
+      if (adopted.has(difference.name)) return;
+      adopted.add(difference.name);
+      settings[difference.name] = difference.value;
+    }
+  }
+}
+
+/** Makes a queue that goes with its consumer or its connection, and returns its name. */
+export async function declareTemporaryQueue(connection: Connection, args: Table): Promise<string> {
+  const options = { exclusive: true, autoDelete: true, durable: false, arguments: args };
+  try {
+    return (await connection.ask((channel) => channel.assertQueue("", options))).queue;
+  } catch (error) {
+    throw explain(error, "create a temporary queue");
+  }
+}
+
+export async function changeBindings(
+  connection: Connection,
+  verb: "bind" | "unbind",
+  queue: string,
+  exchange: string,
+  bindings: Binding[],
+): Promise<void> {
+  try {
+    for (const { key, headers } of bindings) {
+      await connection.ask((channel) => channel[`${verb}Queue`](queue, exchange, key, headers));
+    }
+  } catch (error) {
+    throw explain(error, `${verb} queue ${quote(queue)} and exchange ${quote(exchange)}`);
+  }
+}
+
+export async function remove(
+  connection: Connection,
+  kind: "Queue" | "Exchange",
+  name: string,
+): Promise<void> {
+  try {
+    await connection.ask<unknown>((channel) => channel[`delete${kind}`](name));
+  } catch (error) {
+    throw explain(error, `delete ${kind.toLowerCase()} ${quote(name)}`);
+  }
+}

@@ -1,0 +1,41 @@
+import { Subject } from "rxjs";
+import { emit } from "./hold.ts";
+
+/** Something that happened on the bus. Each has a `message` that is fit for a log. */
+export type BusEvent =
+  & { message: string }
+  & (
+    | { type: "connected"; address: string }
+    | { type: "disconnected"; error: unknown }
+    | { type: "blocked"; reason: string }
+    | { type: "unblocked" }
+    | { type: "interrupted"; source: string; error: unknown }
+    | { type: "gap"; exchange: string; from: Date; to: Date }
+    | { type: "skipped"; exchange: string; id: string | undefined; error: unknown }
+    | { type: "parked"; queue: string; id: string; reason: string }
+    | { type: "stalled"; queue: string }
+    | { type: "warning" }
+  );
+
+const QUIET_PERIOD = 5000;
+
+/** Sends events to their subscribers or, while there are none, to the console. */
+export class Reporter {
+  readonly events: Subject<BusEvent> = new Subject();
+  #warned = new Map<string, { at: number; omitted: number }>();
+
+  report(event: BusEvent): void {
+    if (this.events.observed) emit(this.events, event, undefined);
+    else this.#warn(event);
+  }
+
+  #warn({ type, message }: BusEvent): void {
+    const last = this.#warned.get(type);
+    if (last && Date.now() - last.at < QUIET_PERIOD) return void last.omitted++;
+    this.#warned.set(type, { at: Date.now(), omitted: 0 });
+    // Reasons can quote a body, which must not drive the terminal.
+    const line = message.replace(/[\p{Cc}\u2028\u2029]+/gu, " ");
+    const omitted = last?.omitted ? ` (and ${last.omitted} more ${type} events)` : "";
+    console.warn("%s", `Warren: ${line}${omitted}`);
+  }
+}

@@ -1,0 +1,26 @@
+/** A queue whose `shift`, unlike a long array's, takes constant time. */
+export class Fifo<T> {
+  #back: T[] = [];
+  /** Reversed, so that the next item is the last. */
+  #front: T[] = [];
+
+  get size(): number {
+    return this.#back.length + this.#front.length;
+  }
+
+  push(item: T): void {
+    this.#back.push(item);
+  }
+
+  shift(): T | undefined {
+    if (this.#front.length > 0) return this.#front.pop();
+    if (this.#back.length <= 1) return this.#back.pop();
+    [this.#front, this.#back] = [this.#back.reverse(), this.#front];
+    return this.#front.pop();
+  }
+
+  /** Removes every item, and returns them in order. */
+  drain(): T[] {
+    return this.#front.splice(0).reverse().concat(this.#back.splice(0));
+  }
+}

@@ -1,0 +1,26 @@
+import type { OperatorFunction } from "rxjs";
+import { type Emitted, type HandlerContext, type Item, Job } from "./job.ts";
+import { type HandleOptions, scheduled, Scheduler } from "./scheduler.ts";
+
+/**
+ * Runs `fn` for each value and emits its result, holding the source back meanwhile. `fn` may return
+ * a value, a promise, or an Observable, whose completion is success.
+ *
+ * A delivery is acknowledged when `fn` has succeeded and whatever its result reached is done. If
+ * `fn` keeps throwing, the delivery is parked and the stream goes on; any other stream errors.
+ * When the source ends, the work that was accepted is finished first. On unsubscribe, waiting
+ * deliveries go back to their queue and running calls see their `signal` abort.
+ */
+export function handle<T, R>(
+  fn: (value: T, context: HandlerContext) => R,
+  options: HandleOptions<T> = {},
+): OperatorFunction<T, Emitted<R>> {
+  const call = (items: Item<T>[], context: HandlerContext) => fn(items[0].value, context);
+  return scheduled(options, (subscriber) => new EachValue(subscriber, options, call));
+}
+
+class EachValue<T> extends Scheduler<T> {
+  protected place(item: Item<T>, key: unknown): void {
+    this.submit(new Job(this, key, [item]));
+  }
+}

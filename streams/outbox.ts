@@ -1,0 +1,224 @@
+import { messageOf, quote, WarrenError } from "./errors.ts";
+import type { Destination, Letter } from "./letter.ts";
+import { backoffDelay, sleep, Watch } from "./time.ts";
+
+/** A channel that letters can be sent on. It reports back through `answered` and `takeBack`. */
+export interface Wire {
+  declare(destination: Destination): Promise<unknown>;
+  /** Throws if the letter can't be put in a frame. */
+  send(letter: Letter): void;
+}
+
+/** The letters that wait for one destination. Trouble there doesn't hold up the other lanes. */
+interface Lane {
+  to: Destination;
+  letters: Set<Letter>;
+  paused: boolean;
+  failures: number;
+}
+
+/** Beyond this, amqplib's bookkeeping slows down and the broker gets no faster. */
+const MAX_IN_FLIGHT = 4096;
+const MAX_DECLARED = 1024;
+
+/** Owns every letter from when it is accepted until it is confirmed or has failed. */
+export class Outbox extends Watch {
+  /** The size of the letters that haven't finished. */
+  bytes = 0;
+  readonly counts = { published: 0, unrouted: 0 };
+  #letters = new Set<Letter>();
+  #unbrakedBytes = 0;
+  #serial = 0;
+  #lanes = new Map<string, Lane>();
+  #wire: Wire | undefined;
+  #declared = new Set<string>();
+  #inFlight = 0;
+  #sentAlone = false;
+  #sealed = false;
+  #closed = new AbortController();
+
+  constructor(readonly bufferBytes: number, readonly warn: (message: string) => void) {
+    super();
+  }
+
+  get size(): number {
+    return this.#letters.size;
+  }
+
+  /** Accepts a letter, or throws. It won't be sent before `gate` has resolved. */
+  add(letter: Letter, gate?: Promise<unknown>): void {
+    if (this.#sealed) throw new WarrenError("CLOSED", "Cannot publish: the bus is closed.");
+    this.#makeRoom(letter);
+    letter.serial = ++this.#serial;
+    this.#letters.add(letter);
+    this.bytes += letter.size;
+    if (gate) {
+      letter.gated = true;
+      gate.then(() => {
+        letter.gated = false;
+        this.pump();
+      });
+    } else if (this.#lanes.size === 0 && this.#declared.has(letter.to.id) && this.#fits(letter)) {
+      return this.#send(letter);
+    }
+    this.#laneOf(letter).letters.add(letter);
+    this.pump();
+  }
+
+  #makeRoom(letter: Letter): void {
+    if (letter.hold?.slows) {
+      if (this.bytes + letter.size > this.bufferBytes) letter.hold.fillWindow();
+      return;
+    }
+    if (this.#unbrakedBytes > 0 && this.#unbrakedBytes + letter.size > this.bufferBytes) {
+      throw new WarrenError(
+        "BUFFER_FULL",
+        `Cannot publish to ${letter.to.label}: unconfirmed messages fill bufferBytes ` +
+          `(${this.bufferBytes}). Await each publish, or use pull(), which waits for room.`,
+      );
+    }
+    letter.unbraked = true;
+    this.#unbrakedBytes += letter.size;
+  }
+
+  /** Ends a letter's journey, wherever it is. Only the first call counts. */
+  finish(letter: Letter, error?: unknown): void {
+    if (!this.#letters.delete(letter)) return;
+    if (error) this.#lanes.get(letter.to.id)?.letters.delete(letter);
+    this.bytes -= letter.size;
+    if (letter.unbraked) this.#unbrakedBytes -= letter.size;
+    letter.finish(error);
+    this.check();
+  }
+
+  /** Sends whatever can be sent now. */
+  pump(): void {
+    for (const lane of this.#lanes.values()) {
+      if (!this.#wire) return;
+      if (lane.paused) continue;
+      if (lane.letters.size > 0 && !this.#declared.has(lane.to.id)) {
+        this.#declare(lane, this.#wire);
+        continue;
+      }
+      for (const letter of lane.letters) {
+        if (letter.gated) break;
+        if (!this.#fits(letter)) return;
+        lane.letters.delete(letter);
+        this.#send(letter);
+      }
+      if (lane.letters.size === 0) this.#lanes.delete(lane.to.id);
+    }
+  }
+
+  connect(wire: Wire): void {
+    this.#wire = wire;
+    this.pump();
+  }
+
+  disconnect(): void {
+    this.#wire = undefined;
+    this.#declared.clear();
+    this.#inFlight = 0;
+  }
+
+  /** The broker confirmed or refused a letter. */
+  answered(letter: Letter, accepted: boolean): void {
+    this.#inFlight--;
+    if (letter.finished) return;
+    // A work queue that returns a message has been deleted. Declaring it again mends that.
+    if (!accepted || (!letter.routed && letter.to.queue !== undefined)) {
+      letter.alone = true;
+      const lane = this.#laneOf(letter);
+      lane.letters.add(letter);
+      if (!lane.paused) {
+        this.#rest(lane, ++letter.refusals, "the broker refuses it: a queue may be full");
+      }
+    } else if (!letter.routed && letter.mandatory) {
+      const message = `No queue is bound to ${letter.to.label} for key ${quote(letter.key)}.`;
+      this.finish(letter, new WarrenError("UNROUTABLE", message));
+    } else {
+      this.counts.published++;
+      if (!letter.routed) this.counts.unrouted++;
+      this.finish(letter);
+    }
+  }
+
+  /**
+   * The channel closed with `letters` unanswered. A `WarrenError` means that one of them was the
+   * cause, but not which. Sending them one at a time finds it.
+   */
+  takeBack(letters: Letter[], error: unknown): void {
+    const blamed = error instanceof WarrenError;
+    if (blamed && letters.length === 1) return this.finish(letters[0], error);
+    for (const letter of letters.filter((letter) => !letter.finished)) {
+      letter.alone ||= blamed;
+      this.#laneOf(letter).letters.add(letter);
+    }
+    this.#lanes.forEach(restoreOrder);
+  }
+
+  /** Accepts no more letters. */
+  seal(): void {
+    this.#sealed = true;
+  }
+
+  /** Gives up on the letters that are left. */
+  close(error: unknown): void {
+    this.disconnect();
+    this.#closed.abort();
+    for (const letter of this.#letters) this.finish(letter, error);
+  }
+
+  #fits(letter: Letter): boolean {
+    if (this.#inFlight === 0) return true;
+    return this.#inFlight < MAX_IN_FLIGHT && !letter.alone && !this.#sentAlone;
+  }
+
+  #send(letter: Letter): void {
+    try {
+      this.#wire!.send(letter);
+      this.#inFlight++;
+      this.#sentAlone = letter.alone;
+    } catch (cause) {
+      const message = `Cannot publish to ${letter.to.label}: ${messageOf(cause)}.`;
+      // Later, because its sender may publish again, and the lanes are being walked.
+      queueMicrotask(() => this.finish(letter, new WarrenError("UNENCODABLE", message, cause)));
+    }
+  }
+
+  #laneOf({ to }: Letter): Lane {
+    const lane = this.#lanes.get(to.id) ?? { to, letters: new Set(), paused: false, failures: 0 };
+    this.#lanes.set(to.id, lane);
+    return lane;
+  }
+
+  async #declare(lane: Lane, wire: Wire): Promise<void> {
+    lane.paused = true;
+    try {
+      await wire.declare(lane.to);
+      if (this.#declared.size >= MAX_DECLARED) this.#declared.clear();
+      if (wire === this.#wire) this.#declared.add(lane.to.id);
+    } catch (error) {
+      if (!(error instanceof WarrenError)) {
+        return this.#rest(lane, ++lane.failures, messageOf(error));
+      }
+      for (const letter of [...lane.letters]) this.finish(letter, error);
+    }
+    lane.paused = false;
+    this.pump();
+  }
+
+  async #rest(lane: Lane, failures: number, reason: string): Promise<void> {
+    lane.paused = true;
+    if (failures === 4) this.warn(`Still trying to publish to ${lane.to.label}: ${reason}.`);
+    await sleep(backoffDelay(failures), this.#closed.signal);
+    this.#declared.delete(lane.to.id);
+    restoreOrder(lane);
+    lane.paused = false;
+    this.pump();
+  }
+}
+
+function restoreOrder(lane: Lane): void {
+  lane.letters = new Set([...lane.letters].sort((a, b) => a.serial - b.serial));
+}

@@ -1,0 +1,105 @@
+import { type Observer, Subscriber } from "rxjs";
+import type { Context } from "./context.ts";
+import { WarrenError } from "./errors.ts";
+import type { MessageHeaders } from "./headers.ts";
+import type { Hold } from "./hold.ts";
+import type { Letter, Sender, SendOptions } from "./letter.ts";
+import { claim, holdOf, type Message } from "./message.ts";
+
+/** Options for every message of a stream. */
+export interface PublisherOptions<T> extends SendOptions {
+  /** The routing key, or a function that gives it. Default: a forwarded message's own. */
+  key?: string | ((body: T) => string);
+  /** Headers, or a function that gives them. They are added to a forwarded message's own. */
+  headers?: MessageHeaders | ((body: T) => MessageHeaders);
+}
+
+/** What a publisher has sent. */
+export interface PublisherTotals {
+  /** Messages that the broker confirmed. */
+  published: number;
+  /** Those of them that reached no queue. */
+  unrouted: number;
+}
+
+/** An Observer that publishes what one source emits. For several sources, `merge` them. */
+export interface Publisher<T> extends Observer<T | Message<T>> {
+  /**
+   * Resolves once the source has ended or been unsubscribed, and all is confirmed. Rejects if the
+   * source failed, or a publish that had nowhere to be parked.
+   */
+  readonly done: Promise<PublisherTotals>;
+  /** Detaches it from its source. What it has accepted is still sent. */
+  unsubscribe(): void;
+}
+
+/** Tells a hold that its publish failed. Returns false if the caller must raise the error. */
+export function failHold(hold: Hold | undefined, error: unknown): boolean {
+  const code = error instanceof WarrenError && error.code;
+  if (code !== "CLOSED" && code !== "UNCONFIRMED" && code !== "ABORTED") {
+    return hold?.fail(error, 1) ?? false;
+  }
+  // These say nothing against the message.
+  hold?.abandon();
+  return false;
+}
+
+/** It extends `Subscriber` because a plain Observer has no way to unsubscribe from its source. */
+export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Publisher<T>, Sender {
+  #done = Promise.withResolvers<PublisherTotals>();
+  #totals = { published: 0, unrouted: 0 };
+  #pending = 0;
+  #failure: { error: unknown } | undefined;
+  #post: (value: T | Message<T>, hold: Hold | undefined, sender: Sender) => void;
+
+  constructor(
+    context: Context,
+    post: (value: T | Message<T>, hold: Hold | undefined, sender: Sender) => void,
+  ) {
+    super();
+    this.#post = post;
+    context.publishers.add(this);
+    this.add(() => {
+      context.publishers.delete(this);
+      this.#conclude();
+    });
+  }
+
+  get done(): Promise<PublisherTotals> {
+    return this.#done.promise;
+  }
+
+  override next(value: T | Message<T>): void {
+    if (this.closed) return holdOf(value)?.abandon();
+    const hold = claim(value);
+    this.#pending++;
+    try {
+      this.#post(value, hold, this);
+    } catch (error) {
+      this.#pending--;
+      if (!failHold(hold, error)) this.error(error);
+    } finally {
+      hold?.release();
+    }
+  }
+
+  override error(error: unknown): void {
+    this.#failure ??= { error };
+    this.unsubscribe();
+  }
+
+  finished(letter: Letter, error: unknown): void {
+    this.#pending--;
+    if (!error) {
+      this.#totals.published++;
+      if (!letter.routed) this.#totals.unrouted++;
+    } else if (!failHold(letter.hold, error)) this.error(error);
+    this.#conclude();
+  }
+
+  #conclude(): void {
+    if (!this.closed || this.#pending > 0) return;
+    if (this.#failure) this.#done.reject(this.#failure.error);
+    else this.#done.resolve(this.#totals);
+  }
+}

@@ -1,0 +1,55 @@
+/** The longest delay that timers support. */
+export const MAX_DELAY = 2 ** 31 - 1;
+
+/** The wait after the nth failure in a row: doubling, capped, and jittered to spread a crowd. */
+export function backoffDelay(failures: number, first = 100, cap = 5000): number {
+  const delay = Math.min(first * 2 ** Math.min(failures - 1, 30), Math.max(cap, first));
+  return delay * (0.75 + Math.random() / 4);
+}
+
+/** Settles as `promise` does, unless `signal` aborts first. */
+export function abortable<T>(promise: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener("abort", abort);
+    promise.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
+}
+
+/** Waits for `promise`, but no longer than `ms`. Tells whether it came in time. */
+export function within(ms: number, promise: Promise<unknown>): Promise<boolean> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(resolve, ms, false);
+    promise.then(() => resolve(true), reject).finally(() => clearTimeout(timer));
+  });
+}
+
+/** Waits for `ms`, or until `signal` aborts. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, signal?.aborted ? 0 : ms);
+    signal?.addEventListener("abort", wake);
+  });
+}
+
+/** Lets one wait for conditions on some state, whose owner calls `check` when it changes. */
+export class Watch {
+  #waiters: { condition: () => boolean; resolve: () => void }[] = [];
+
+  until(condition: () => boolean): Promise<void> {
+    if (condition()) return Promise.resolve();
+    return new Promise((resolve) => this.#waiters.push({ condition, resolve }));
+  }
+
+  check(): void {
+    for (let i = this.#waiters.length - 1; i >= 0; i--) {
+      if (this.#waiters[i].condition()) this.#waiters.splice(i, 1)[0].resolve();
+    }
+  }
+}
