@@ -13,14 +13,16 @@ export class ManagedBroker implements Broker {
   readonly node: string;
   version = "";
   readonly #runner: Runner;
+  readonly #hasOtherListeners: boolean;
   #launch?: Launch;
   #stopped?: Promise<void>;
 
-  constructor(runner: Runner, port: number) {
+  constructor(runner: Runner, port: number, config = "") {
     this.url = `amqp://127.0.0.1:${port}`;
     this.port = port;
     this.node = runner.node;
     this.#runner = runner;
+    this.#hasOtherListeners = config.includes("listeners.");
   }
 
   async ctl(...args: string[]): Promise<string> {
@@ -37,6 +39,8 @@ export class ManagedBroker implements Broker {
       const version = await probeVersion(this.port);
       if (version) {
         this.version = version;
+        // TLS listeners open after the plain one. Asking takes a second, so others are spared it.
+        if (this.#hasOtherListeners) await this.ctl("await_startup");
         return;
       }
       await delay(POLL_MS);

@@ -21,7 +21,7 @@ export async function startBroker(options: BrokerOptions = {}): Promise<Broker> 
   const runner = source === "docker"
     ? await dockerRunner(port, options)
     : nativeRunner(new Sandbox(source), port, options);
-  const broker = new ManagedBroker(runner, port);
+  const broker = new ManagedBroker(runner, port, options.config);
   await startInTurn([broker]);
   return broker;
 }
@@ -44,7 +44,7 @@ export async function startCluster(
   while (nodes.length < size) {
     const port = freePort();
     const runner = nativeRunner(sandbox, port, { config: joinConfig(nodes) + config });
-    nodes.push(new ManagedBroker(runner, port));
+    nodes.push(new ManagedBroker(runner, port, config));
   }
   await startInTurn(nodes);
   return { nodes, [Symbol.asyncDispose]: () => stopAll(nodes) };
