@@ -186,6 +186,10 @@ export abstract class Subscription {
     // What is still held from earlier channels counts, or each reconnect could add a windowful.
     await abortable(window.until(() => window.taken < window.size), this.#stopped.signal)
       .catch(() => {});
+    // After take(), what the last subscriber didn't use must be back in the queue first.
+    for (const { source, remaining, feed } of this.context.subscriptions) {
+      if (remaining === 0 && source.name === queue) await feed?.flushed();
+    }
     const feed: Feed = new Feed(await connection.channel(), {
       queue,
       prefetch: window.size,

@@ -2,8 +2,15 @@ import { setImmediate } from "node:timers";
 import type { Channel, Message } from "amqplib";
 import { quote } from "../errors.ts";
 import type { RawMessage } from "../raw.ts";
+import { sleep } from "../time.ts";
 import { closing, explain } from "./connection.ts";
-import { type Frames, Ledger } from "./ledger.ts";
+import { Ledger } from "./ledger.ts";
+
+/**
+ * After a burst of frames, a channel holds back the rest until a quorum queue has caught up, and
+ * forgets them if it is closed first. AMQP has no way to wait for that, so closing allows this long.
+ */
+export const SETTLE_TIME = 100;
 
 export interface FeedOptions {
   queue: string;
@@ -27,11 +34,7 @@ export class Feed {
   #restarting: Promise<void> | undefined;
   #flushDue = false;
   #cancelled: Error | undefined;
-
-  #frames: Frames = {
-    ack: (tag, multiple) => this.#channel.ack(tagged(tag), multiple),
-    requeue: (tag) => this.#channel.nack(tagged(tag), false, true),
-  };
+  #lastSingleAt = 0;
 
   constructor(channel: Channel, options: FeedOptions) {
     this.#channel = channel;
@@ -68,10 +71,16 @@ export class Feed {
     this.#send();
   }
 
-  /** Sends what is settled and closes the channel, which returns the rest to the queue. */
-  async close(): Promise<void> {
+  async flushed(): Promise<void> {
     this.flush();
     while (this.#restarting) await this.#restarting.catch(() => {});
+  }
+
+  /** Sends what is settled and closes the channel, which returns the rest to the queue. */
+  async close(): Promise<void> {
+    await this.flushed();
+    const wait = this.#lastSingleAt + SETTLE_TIME - Date.now();
+    if (wait > 0 && !this.lost) await sleep(wait);
     await this.#shut();
   }
 
@@ -82,7 +91,12 @@ export class Feed {
 
   #send(): void {
     try {
-      this.#ledger.flush(this.#frames);
+      this.#ledger.flush((deliveryTag, requeue, multiple) => {
+        const message = { fields: { deliveryTag } } as Message;
+        if (requeue) this.#channel.nack(message, multiple, true);
+        else this.#channel.ack(message, multiple);
+        if (!multiple) this.#lastSingleAt = Date.now();
+      });
     } catch {
       // The connection is closing, and the broker will deliver these again.
     }
@@ -98,12 +112,20 @@ export class Feed {
 
   async #replaceConsumer(): Promise<void> {
     const { queue, prefetch, wanted } = this.#options;
-    if (this.#consumerTag) await this.#channel.cancel(this.#consumerTag);
+    if (this.#consumerTag) {
+      // A quorum queue shuffles what is in flight at a cancel, so let that arrive first.
+      for (let before = -1; this.#credit > 0 && this.#credit !== before;) {
+        before = this.#credit;
+        await sleep(20);
+      }
+      await this.#channel.cancel(this.#consumerTag);
+    }
     this.#consumerTag = undefined;
     this.#send();
     this.#credit = Math.min(prefetch, wanted());
-    if (this.#credit === 0) return;
+    // Its answer also tells that the requeues have gone ahead of whoever consumes next.
     await this.#channel.prefetch(this.#credit);
+    if (this.#credit === 0) return;
     const consumer = await this.#channel.consume(queue, (message) => this.#receive(message));
     this.#consumerTag = consumer.consumerTag;
   }
@@ -117,8 +139,4 @@ export class Feed {
     this.#ledger.open(message.fields.deliveryTag);
     this.#options.deliver(message);
   }
-}
-
-function tagged(deliveryTag: number): Message {
-  return { fields: { deliveryTag } } as Message;
 }
