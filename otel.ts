@@ -1,0 +1,121 @@
+/**
+ * OpenTelemetry spans for publishes and handlers, linked by a `traceparent` header. Run Deno with
+ * `OTEL_DENO=true`, or register an SDK.
+ *
+ * ```ts
+ * import { connect } from "@warren/rx";
+ * import { openTelemetry } from "@warren/rx/otel";
+ *
+ * const bus = await connect("amqp://localhost", { tracer: openTelemetry() });
+ * ```
+ *
+ * @module
+ */
+import { type Context, context, propagation, ROOT_CONTEXT, trace } from "@opentelemetry/api";
+import { type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
+import { isObservable, Observable, tap } from "rxjs";
+import { messageOf, WarrenError } from "./streams/errors.ts";
+import type { Message } from "./streams/message.ts";
+import { isThenable } from "./streams/operators/step.ts";
+import type { Tracer } from "./streams/tracer.ts";
+
+/** Makes a `publish` span from each send to its confirm, and a `process` span for each attempt. */
+export function openTelemetry(): Tracer {
+  const tracer = trace.getTracer("@warren/rx");
+  // A handler's result is published after the handler has returned, outside its context.
+  const processed = new WeakMap<Message<unknown>, Context>();
+
+  return {
+    publish({ destination, key, id, size, headers, cause }) {
+      const parent = cause ? processed.get(cause) ?? senderOf(cause) : context.active();
+      const span = tracer.startSpan(`publish ${destination}`, {
+        kind: SpanKind.PRODUCER,
+        attributes: {
+          ...operation("publish", "send", destination),
+          ...identity(id, key),
+          "messaging.message.body.size": size,
+        },
+      }, parent);
+      propagation.inject(trace.setSpan(parent, span), headers);
+      return (error) => end(span, error);
+    },
+
+    process(source, messages, run) {
+      const senders = messages.map(senderOf);
+      const single = messages.length === 1;
+      // A span has one parent, so a batch starts a trace of its own, with a link to each sender.
+      const parent = single ? senders[0] : ROOT_CONTEXT;
+      const span = tracer.startSpan(`process ${source}`, {
+        kind: SpanKind.CONSUMER,
+        links: senders.flatMap((sender) => trace.getSpanContext(sender) ?? [])
+          .map((spanContext) => ({ context: spanContext })),
+        attributes: {
+          ...operation("process", "process", source),
+          ...single
+            ? identity(messages[0].id, messages[0].key)
+            : { "messaging.batch.message_count": messages.length },
+        },
+      }, parent);
+      const active = trace.setSpan(parent, span);
+      for (const message of messages) processed.set(message, active);
+      try {
+        return endAfter(context.with(active, run), span, active);
+      } catch (error) {
+        end(span, error);
+        throw error;
+      }
+    },
+  };
+}
+
+function senderOf(message: Message<unknown>): Context {
+  const texts = Object.entries(message.headers).filter(([, value]) => typeof value === "string");
+  return propagation.extract(ROOT_CONTEXT, Object.fromEntries(texts));
+}
+
+function operation(name: string, type: string, destination: string): Record<string, string> {
+  return {
+    "messaging.system": "rabbitmq",
+    "messaging.operation.name": name,
+    "messaging.operation.type": type,
+    "messaging.destination.name": destination,
+  };
+}
+
+function identity(id: string | undefined, key: string): Record<string, string> {
+  return {
+    ...id && { "messaging.message.id": id },
+    ...key && { "messaging.rabbitmq.destination.routing_key": key },
+  };
+}
+
+/** Ends the span when a handler's result, be it a value, a promise or an Observable, is done. */
+function endAfter(result: unknown, span: Span, active: Context): unknown {
+  if (isThenable(result)) {
+    return result.then((value) => endAfter(value, span, active), (error) => {
+      end(span, error);
+      throw error;
+    });
+  }
+  if (!isObservable(result)) {
+    span.end();
+    return result;
+  }
+  const watched = result.pipe(
+    tap({
+      error: (error) => end(span, error),
+      complete: () => span.end(),
+      unsubscribe: () => span.end(),
+    }),
+  );
+  return new Observable((subscriber) => context.with(active, () => watched.subscribe(subscriber)));
+}
+
+function end(span: Span, error: unknown): void {
+  if (error !== undefined) {
+    const type = error instanceof WarrenError ? error.code : (error as Error | null)?.name;
+    span.setAttribute("error.type", type ?? "_OTHER");
+    span.setStatus({ code: SpanStatusCode.ERROR, message: messageOf(error) });
+  }
+  span.end();
+}
