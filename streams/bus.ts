@@ -42,6 +42,7 @@ export interface BusStats {
 
 /** @internal */
 export interface BusSettings {
+  url: string;
   heartbeat: number;
   drainTimeout: number;
   bufferBytes: number;
@@ -60,7 +61,7 @@ export class Bus implements AsyncDisposable {
 
   /** @internal */
   constructor(consuming: Link, publishing: Link, settings: BusSettings) {
-    const { heartbeat, drainTimeout, bufferBytes, signal, tracer } = settings;
+    const { bufferBytes, signal, ...shared } = settings;
     const report = (event: BusEvent) => this.#reporter.report(event);
     const warn = (message: string) => report({ type: "warning", message });
     this.#publishing = publishing;
@@ -73,9 +74,7 @@ export class Bus implements AsyncDisposable {
       publishers: new Set(),
       binding: new Map(),
       closing: false,
-      heartbeat,
-      drainTimeout,
-      tracer,
+      ...shared,
     };
     consuming.onChange = publishing.onChange = (error) => this.#update(error);
     consuming.onRefused = (error) => warn(`Still reconnecting. ${error.message}`);

@@ -1,4 +1,4 @@
-import { parseAddress } from "./amqp/address.ts";
+import { parseAddress, redact } from "./amqp/address.ts";
 import type { TlsOptions } from "./amqp/connection.ts";
 import { Link } from "./amqp/link.ts";
 import { Bus } from "./bus.ts";
@@ -69,6 +69,10 @@ export async function connect(
   if (tls && plain) {
     throw invalid(`TLS options would be ignored for ${plain.label}: its URL must be amqps://.`);
   }
+  // Asked first, so that the time someone takes to answer Deno's prompt isn't on the clock.
+  for (const { label } of addresses) {
+    await globalThis.Deno?.permissions.request({ name: "net", host: label });
+  }
 
   // Two connections, because during an alarm the broker stops reading from one that publishes.
   const links = ["consuming", "publishing"].map((role) =>
@@ -81,5 +85,6 @@ export async function connect(
     for (const link of links) link.destroy();
     throw signal?.aborted ? new WarrenError("ABORTED", "Connecting was aborted.", error) : error;
   }
-  return new Bus(links[0], links[1], { heartbeat, drainTimeout, bufferBytes, signal, tracer });
+  const settings = { heartbeat, drainTimeout, bufferBytes, signal, tracer };
+  return new Bus(links[0], links[1], { ...settings, url: redact(addresses[0]) });
 }

@@ -18,8 +18,10 @@ export interface Context {
   publishers: Set<{ unsubscribe(): void }>;
   /** By exchange: resolves when the subscriptions made so far have had their first bind. */
   binding: Map<string, Promise<unknown>>;
+  /** The first broker's URL, safe to show. */
+  url: string;
   closing: boolean;
   heartbeat: number;
   drainTimeout: number;
-  tracer: Tracer | undefined;
+  tracer?: Tracer;
 }

@@ -48,8 +48,8 @@ function inspect(value: unknown): string {
 }
 
 /** Quotes a name for an error message, cutting one that would swamp it. */
-export function quote(name: string): string {
-  return JSON.stringify(name.length > 80 ? `${name.slice(0, 80)}…` : name);
+export function quote(name: string, max = 80): string {
+  return JSON.stringify(name.length > max ? `${name.slice(0, max)}…` : name);
 }
 
 /** Refuses options that are given, but aren't whole numbers within the bounds. */

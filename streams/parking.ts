@@ -79,8 +79,18 @@ export async function park(
   const failure = { "x-failure-reason": reason, "x-failure-attempts": attempts };
   const id = await copy(context, raw, queueDestination(parkedSpec(queue)), failure, hold);
   context.counts.parked++;
-  const message = `Parked message ${quote(id)} of queue ${quote(queue)}: ${reason}`;
+  const flags = [
+    "--url",
+    context.url,
+    ...queue.startsWith("-") ? [`--queue=${queue}`] : ["-q", queue],
+  ];
+  const message = `Parked message ${quote(id)} of queue ${quote(queue)}: ${quote(reason, 200)}. ` +
+    `To look: deno run -N subscriber.ts ${flags.map(shellWord).join(" ")} --parked`;
   context.report({ type: "parked", queue, id, reason, message });
+}
+
+function shellWord(word: string): string {
+  return /^[\w.:/@%=-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
 }
 
 /**

@@ -14,6 +14,14 @@ export interface Address {
   label: string;
 }
 
+/** The URL with a placeholder for its password. */
+export function redact({ secure, username, password, label, vhost }: Address): string {
+  const guest = username === "guest" && password === "guest";
+  const login = guest ? "" : `${encodeURIComponent(username)}:PASSWORD@`;
+  const path = vhost === "/" ? "" : `/${encodeURIComponent(vhost)}`;
+  return `${secure ? "amqps" : "amqp"}://${login}${label}${path}`;
+}
+
 // The login runs to the last "@", so a password may hold "#", "/" or "@" unescaped. `new URL`
 // would take part of such a password for the host.
 const FORM =

@@ -88,9 +88,9 @@ export class Link {
   }
 
   /** Dials the next node in turn. Each gets its share of the time, so a frozen one hides no other. */
-  #dial(signal: AbortSignal): Promise<Connection> {
+  #dial(signal: AbortSignal, patience = 1): Promise<Connection> {
     const { addresses, connectTimeout } = this.#options;
-    const share = AbortSignal.timeout(Math.ceil(connectTimeout / addresses.length));
+    const share = AbortSignal.timeout(Math.ceil(patience * connectTimeout / addresses.length));
     const address = addresses[this.#node++ % addresses.length];
     return Connection.dial(address, this.#options, AbortSignal.any([signal, share]));
   }
@@ -110,9 +110,13 @@ export class Link {
     this.onChange(reason);
     let refusal = "";
     for (let dials = 1; !this.signal.aborted; dials++) {
-      await sleep(backoffDelay(Math.ceil(dials / this.#options.addresses.length)), this.signal);
+      const round = Math.ceil(dials / this.#options.addresses.length);
+      await sleep(backoffDelay(round), this.signal);
       try {
-        if (!this.signal.aborted) return this.#adopt(await this.#dial(this.signal));
+        // Later rounds wait longer, or a network that has become slow would never do.
+        if (!this.signal.aborted) {
+          return this.#adopt(await this.#dial(this.signal, Math.min(round, 4)));
+        }
       } catch (error) {
         if (!(error instanceof WarrenError) || error.code === refusal) continue;
         refusal = error.code;

@@ -1,0 +1,190 @@
+// The format of `--format json`, as docs/scripts.md describes it. Users keep these files.
+import { Buffer, isUtf8 } from "node:buffer";
+import {
+  type HeaderValue,
+  type Message,
+  type MessageHeaders,
+  restoreMessage,
+  text,
+} from "../mod.ts";
+
+type Fields = Record<string, unknown>;
+
+/** The type of each field that a record may have. */
+const FIELDS: Fields = {
+  exchange: "string",
+  key: "short",
+  id: "short",
+  timestamp: "string",
+  redelivered: "boolean",
+  reason: "string",
+  headers: "object",
+  properties: "object",
+  encoding: "string",
+  body: "any",
+  source: "string",
+};
+
+const PROPERTIES: Fields = {
+  contentType: "short",
+  contentEncoding: "short",
+  correlationId: "short",
+  replyTo: "short",
+  type: "short",
+  appId: "short",
+  expiration: "short",
+  userId: "short",
+  clusterId: "short",
+  priority: "octet",
+  deliveryMode: "octet",
+};
+
+const TYPES: Record<string, [description: string, test: (value: unknown) => boolean]> = {
+  any: ["anything", () => true],
+  boolean: ["true or false", (value) => typeof value === "boolean"],
+  object: ["an object", isObject],
+  octet: ["from 0 to 255", (value) => value === ((value as number) & 255)],
+  string: ["a string", (value) => typeof value === "string"],
+  short: [
+    "a string of at most 255 bytes",
+    (value) => typeof value === "string" && Buffer.byteLength(value) <= 255,
+  ],
+};
+
+const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
+
+export function toRecord(message: Message<Uint8Array>, reason?: string): string {
+  const { exchange, key, id, timestamp, redelivered, headers, properties } = message;
+  return JSON.stringify({
+    exchange,
+    key,
+    id,
+    timestamp: timestamp?.toJSON() ?? undefined,
+    redelivered,
+    reason,
+    headers: mapValues(headers, tag),
+    properties,
+    ...bodyFields(Buffer.from(message.bytes), properties.contentType ?? ""),
+  });
+}
+
+function bodyFields(data: Buffer, contentType: string): Fields {
+  if (!isUtf8(data)) return { encoding: "base64", body: data.toString("base64") };
+  const source = data.toString();
+  if (/json/i.test(contentType) || /^\s*[[{]/.test(source)) {
+    try {
+      const body = parseExactly(source);
+      return { encoding: "json", body, ...JSON.stringify(body) !== source && { source } };
+    } catch {
+      // It only looks like JSON.
+    }
+  }
+  return { encoding: "text", body: source };
+}
+
+export function fromRecord(line: string): Message<Uint8Array> {
+  const record = parseRecord(line);
+  const { key, id, timestamp, headers = {}, body, encoding } = record;
+  check(record, FIELDS, "");
+  check(record.properties ?? {}, PROPERTIES, "properties.");
+  if (body === undefined) throw new Error('it has no "body". For plain lines, use --format body');
+
+  // A record that was written by hand is sent as the library would send its body.
+  const guess = typeof body === "string" ? "text" : "json";
+  const contentType = encoding ? undefined : guess === "text" ? "text/plain" : "application/json";
+  return restoreMessage(bytesOf(record, encoding ?? guess, line), {
+    key,
+    id,
+    timestamp: timestamp === undefined ? undefined : toDate(timestamp),
+    headers: mapValues(headers, untag) as MessageHeaders,
+    properties: { contentType, ...record.properties },
+  });
+}
+
+interface Parsed {
+  key?: string;
+  id?: string;
+  timestamp?: string;
+  headers?: Fields;
+  properties?: Fields;
+  encoding?: string;
+  body?: unknown;
+  source?: string;
+}
+
+function parseRecord(line: string): Parsed {
+  try {
+    const record = JSON.parse(line);
+    if (isObject(record)) return record;
+  } catch (error) {
+    throw new Error(`it isn't JSON (${(error as Error).message}). Give one record a line`);
+  }
+  throw new Error('a record is an object with a "body"');
+}
+
+function check(fields: object, types: Fields, prefix: string): void {
+  for (const [name, value] of Object.entries(fields)) {
+    if (!Object.hasOwn(types, name)) throw new Error(`a record has no field "${prefix}${name}"`);
+    const [description, test] = TYPES[types[name] as string];
+    if (!test(value)) throw new Error(`"${prefix}${name}" must be ${description}`);
+  }
+}
+
+function bytesOf({ body, source }: Parsed, encoding: string, line: string): Uint8Array {
+  if (encoding === "json") {
+    const compact = JSON.stringify((parseExactly(line) as Parsed).body);
+    // The original layout is restored only if nobody has edited the body since.
+    const unedited = source !== undefined && JSON.stringify(parseExactly(source)) === compact;
+    return text.encode(unedited ? source : compact);
+  }
+  if (encoding !== "text" && encoding !== "base64") {
+    throw new Error('"encoding" must be json, text or base64');
+  }
+  if (typeof body !== "string") throw new Error(`a ${encoding} "body" must be a string`);
+  return encoding === "text" ? text.encode(body) : Uint8Array.fromBase64(body);
+}
+
+/** Parses JSON so that writing it again gives every number its own digits. */
+function parseExactly(json: string): unknown {
+  const value = JSON.parse(json);
+  if (JSON.stringify(value) === json) return value;
+  return JSON.parse(
+    json,
+    (_key, item, context?: { source?: string }) =>
+      typeof item === "number" ? rawJSON(context!.source!) : item,
+  );
+}
+
+/** Wraps a header value that JSON has no type for. */
+function tag(value: unknown): unknown {
+  if (typeof value === "bigint") return { $int64: `${value}` };
+  if (value instanceof Date) return { $timestamp: value };
+  if (value instanceof Uint8Array) return { $bytes: Buffer.from(value).toString("base64") };
+  if (Array.isArray(value)) return value.map(tag);
+  if (!isObject(value)) return value;
+  const table = mapValues(value, tag);
+  return Object.keys(table).some((name) => name.startsWith("$")) ? { $table: table } : table;
+}
+
+function untag(value: unknown): HeaderValue {
+  if (Array.isArray(value)) return value.map(untag);
+  if (!isObject(value)) return value as HeaderValue;
+  if ("$int64" in value) return BigInt(value.$int64 as string);
+  if ("$timestamp" in value) return toDate(value.$timestamp as string);
+  if ("$bytes" in value) return Uint8Array.fromBase64(value.$bytes as string);
+  return mapValues(isObject(value.$table) ? value.$table : value, untag) as MessageHeaders;
+}
+
+function toDate(iso: string): Date {
+  const date = new Date(iso);
+  if (/^[+\d]\d{3,}-\d\d-\d\d/.test(iso) && date.getTime() >= 0) return date;
+  throw new Error(`"${iso}" isn't a time such as 2030-01-31T12:00:00Z`);
+}
+
+function isObject(value: unknown): value is Fields {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+function mapValues(fields: object, map: (value: unknown) => unknown): Fields {
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, map(value)]));
+}

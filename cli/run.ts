@@ -1,0 +1,91 @@
+import { type Bus, connect, type ConnectOptions, type ErrorCode, WarrenError } from "../mod.ts";
+import { Answer, Failure, UsageError } from "./exit.ts";
+import type { CommonFlags } from "./flags.ts";
+import { stdout } from "./output.ts";
+import { note, warn } from "./terminal.ts";
+
+const DEFAULT_URL = "amqp://localhost";
+
+const ADVICE: Partial<Record<ErrorCode, string>> = {
+  UNREACHABLE: ' Start one with "deno task broker", or name yours with --url.',
+  TLS_FAILED: " The flags are --ca, --cert and --cert-key.",
+};
+
+/**
+ * Parses the command line, connects, does `job`, closes and exits. Ctrl-C, SIGTERM and a failure of
+ * stdout close the bus early, which ends the job's streams.
+ */
+export async function run<F extends CommonFlags>(
+  parse: (args: string[]) => F,
+  job: (bus: Bus, flags: F) => Promise<void>,
+): Promise<never> {
+  const stop = new AbortController();
+  let failure: unknown;
+  // Stopping first makes the failed write's messages go back to their queue, not to be parked.
+  stdout.onError = (error) => {
+    if (!(error instanceof Deno.errors.BrokenPipe)) failure = error;
+    stop.abort();
+  };
+  try {
+    const flags = parse(Deno.args);
+    const bus = await open(flags, stop.signal);
+    onSignals(() => stop.abort());
+    bus.events.subscribe((event) => (event.type === "connected" ? note : warn)(event.message));
+    // Whatever makes the close fail has made the job fail first, with more to tell.
+    bus.closed.catch(() => {});
+    await job(bus, flags).catch((error) => {
+      if (!(error instanceof Deno.errors.BrokenPipe)) throw error;
+    });
+    await bus.close();
+  } catch (error) {
+    failure ??= error;
+  }
+  Deno.exit(failure === undefined ? 0 : report(failure));
+}
+
+async function open({ urls, tls: files }: CommonFlags, signal: AbortSignal): Promise<Bus> {
+  const url = urls.length > 0 ? urls : defaultUrl();
+  const pems = Object.entries(files).filter(([, path]) => path)
+    .map(([name, path]) => [name, Deno.readTextFileSync(path)]);
+  const tls = pems.length > 0 ? Object.fromEntries(pems) : undefined;
+  const options: ConnectOptions = { tls, signal };
+  try {
+    return await connect(url, { ...options, connectTimeout: 1500 });
+  } catch (error) {
+    // A refusal is told at once. Silence may be only a slow network.
+    if (!(error instanceof WarrenError) || error.code !== "UNREACHABLE" || error.cause) throw error;
+    warn(`${error.message} Still trying.`);
+    return await connect(url, options);
+  }
+}
+
+function defaultUrl(): string {
+  if (Deno.permissions.querySync({ name: "env", variable: "AMQP_URL" }).state === "granted") {
+    return Deno.env.get("AMQP_URL")?.trim() || DEFAULT_URL;
+  }
+  note(`Using ${DEFAULT_URL}. For another broker, pass --url, or --allow-env=AMQP_URL.`);
+  return DEFAULT_URL;
+}
+
+function onSignals(drain: () => void): void {
+  let signalled = false;
+  for (const [signal, code] of [["SIGINT", 130], ["SIGTERM", 143]] as const) {
+    Deno.addSignalListener(signal, () => {
+      if (signalled) Deno.exit(code);
+      signalled = true;
+      drain();
+    });
+  }
+}
+
+/** Says what went wrong, and gives the exit code. */
+function report(error: unknown): number {
+  if (error instanceof Answer) {
+    console.log(error.message);
+    return 0;
+  }
+  const cause = error instanceof Failure && error.cause || error;
+  const code = cause instanceof WarrenError ? cause.code : undefined;
+  warn((error instanceof Error ? error.message : String(error)) + (code && ADVICE[code] || ""));
+  return error instanceof UsageError || code === "INVALID_ARGUMENT" ? 2 : 1;
+}

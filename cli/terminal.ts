@@ -1,0 +1,49 @@
+import { stdout } from "./output.ts";
+
+/** Control characters, line separators, and those that reorder the text around them. */
+const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
+const SHORT: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
+
+export const stdoutIsTerminal: boolean = Deno.stdout.isTerminal();
+
+/** Makes text one harmless line. The escapes are JSON's, so that JSON keeps its meaning. */
+export function escape(text: string): string {
+  return text.replace(
+    UNSAFE,
+    (character) =>
+      SHORT[character] ?? `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+const COLOURS = { dim: 2, red: 31, cyan: 36 };
+
+/** Colours text that is meant for stdout. */
+export function paint(colour: keyof typeof COLOURS, text: string): string {
+  return stdoutIsTerminal && !Deno.noColor ? `\x1b[${COLOURS[colour]}m${text}\x1b[0m` : text;
+}
+
+export function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function print(line: string): Promise<void> {
+  return stdout.write(escape(line));
+}
+
+let statusShown = false;
+
+/** Shows a line on stderr that the next one replaces. Where that isn't a terminal, does nothing. */
+export function status(line: string): void {
+  if (!Deno.stderr.isTerminal() || (!line && !statusShown)) return;
+  statusShown = line !== "";
+  Deno.stderr.writeSync(new TextEncoder().encode(`\r\x1b[K${line && ` [*] ${line}`}`));
+}
+
+export function note(line: string, mark = "*"): void {
+  status("");
+  console.error("%s", ` [${mark}] ${escape(line)}`);
+}
+
+export function warn(line: string): void {
+  note(line, "!");
+}
