@@ -4,7 +4,7 @@ import { type CommonFlags, Flags } from "./flags.ts";
 
 const HELP = `Publish to RabbitMQ. Exits 0 only when every message is confirmed.
 
-  publisher.ts "GBP/USD: 1.2730"               to the fanout exchange market_data
+  publisher.ts "GBP/USD: 1.2730"               to the exchange market_data
   publisher.ts -e orders -k order.paid 42      to an exchange, with a key
   seq 1000 | publisher.ts -q jobs              a message a line, to a work queue
   publisher.ts -e orders --format json <saved  replay a subscriber's records

@@ -29,10 +29,12 @@ export class Reporter {
     else this.#warn(event);
   }
 
-  #warn({ type, message }: BusEvent): void {
-    const last = this.#warned.get(type);
+  #warn(event: BusEvent): void {
+    const { type, message } = event;
+    const topic = "queue" in event ? `${type} ${event.queue}` : type;
+    const last = this.#warned.get(topic);
     if (last && Date.now() - last.at < QUIET_PERIOD) return void last.omitted++;
-    this.#warned.set(type, { at: Date.now(), omitted: 0 });
+    this.#warned.set(topic, { at: Date.now(), omitted: 0 });
     // Reasons can quote a body, which must not drive the terminal.
     const line = message.replace(/[\p{Cc}\u2028\u2029]+/gu, " ");
     const omitted = last?.omitted ? ` (and ${last.omitted} more ${type} events)` : "";

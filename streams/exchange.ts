@@ -158,7 +158,10 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
         const found = await topology.declareExchange(connection, this.#spec);
         bindings = planBindings(exchange, found.type, wanted, durable);
         const queue = await declareQueue(connection, found.durable);
-        await bind(connection, queue);
+        await bind(connection, queue).catch((error) => {
+          if (!durable) topology.discard(connection, queue);
+          throw error;
+        });
         return queue;
       },
       rebind: async (connection, queue) => {

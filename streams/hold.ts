@@ -34,6 +34,8 @@ export class Window extends Watch {
 export class Hold {
   /** The message that the emission began with, if it came from the broker. */
   message: Message<unknown> | undefined;
+  /** How many handlers have it. What they catch is for them to judge. */
+  handlers = 0;
   protected holders = 0;
   #places: number;
 
@@ -54,6 +56,11 @@ export class Hold {
   /** Whether `fail` has somewhere to put the message. */
   get parks(): boolean {
     return false;
+  }
+
+  /** How many values of its source it stands for. */
+  get weight(): number {
+    return 1;
   }
 
   retain(): this {
@@ -109,6 +116,10 @@ export class JointHold extends Hold {
 
   override get parks(): boolean {
     return this.#parts.some((part) => part.parks);
+  }
+
+  override get weight(): number {
+    return this.#parts.reduce((sum, part) => sum + part.weight, 0);
   }
 
   override fillWindow(): void {

@@ -1,7 +1,7 @@
 import { Observable } from "rxjs";
 import type { Connection } from "./amqp/connection.ts";
 import type { Feed } from "./amqp/feed.ts";
-import { depthOf } from "./amqp/topology.ts";
+import { depthOf, discard } from "./amqp/topology.ts";
 import { decode } from "./codec.ts";
 import type { Context } from "./context.ts";
 import { messageOf, quote } from "./errors.ts";
@@ -63,6 +63,10 @@ class Listener extends Subscription {
 
   protected async isCaughtUp(connection: Connection, queue: string): Promise<boolean> {
     return await depthOf(connection, queue) === 0;
+  }
+
+  protected override unused(connection: Connection, queue: string): void {
+    discard(connection, queue);
   }
 
   protected override resumed(): void {

@@ -154,7 +154,6 @@ export class Outbox extends Watch {
       letter.alone ||= blamed;
       this.#laneOf(letter).letters.add(letter);
     }
-    this.#lanes.forEach(restoreOrder);
   }
 
   /** Accepts no more letters. */
@@ -198,6 +197,8 @@ export class Outbox extends Watch {
       await wire.declare(lane.to);
       if (this.#declared.size >= MAX_DECLARED) this.#declared.clear();
       if (wire === this.#wire) this.#declared.add(lane.to.id);
+      // Every resend comes by here, so this is where letters get back in order.
+      lane.letters = new Set([...lane.letters].sort((a, b) => a.serial - b.serial));
     } catch (error) {
       if (!(error instanceof WarrenError)) {
         return this.#rest(lane, ++lane.failures, messageOf(error));
@@ -213,12 +214,7 @@ export class Outbox extends Watch {
     if (failures === 4) this.warn(`Still trying to publish to ${lane.to.label}: ${reason}.`);
     await sleep(backoffDelay(failures), this.#closed.signal);
     this.#declared.delete(lane.to.id);
-    restoreOrder(lane);
     lane.paused = false;
     this.pump();
   }
-}
-
-function restoreOrder(lane: Lane): void {
-  lane.letters = new Set([...lane.letters].sort((a, b) => a.serial - b.serial));
 }

@@ -2,7 +2,7 @@ import { type Observer, Subscriber } from "rxjs";
 import type { Context } from "./context.ts";
 import { WarrenError } from "./errors.ts";
 import type { MessageHeaders } from "./headers.ts";
-import type { Hold } from "./hold.ts";
+import { currentHold, type Hold } from "./hold.ts";
 import type { Letter, Sender, SendOptions } from "./letter.ts";
 import { claim, holdOf, type Message } from "./message.ts";
 
@@ -84,6 +84,8 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
   }
 
   override error(error: unknown): void {
+    // If a stock operator threw on the way here, the value being emitted was never published.
+    currentHold()?.abandon();
     this.#failure ??= { error };
     this.unsubscribe();
   }

@@ -117,6 +117,8 @@ export abstract class Subscription {
   protected abstract isCaughtUp(connection: Connection, queue: string): Promise<boolean>;
   protected channelLost(): void {}
   protected resumed(): void {}
+  /** Called when a queue has been declared, but no consumer could be started on it. */
+  protected unused(_connection: Connection, _queue: string): void {}
 
   /** To be called after each emission. */
   protected countEmission(): void {
@@ -199,7 +201,7 @@ export abstract class Subscription {
     this.feed = feed;
     this.#attached = { connection, queue };
     feed.ended.then(() => this.channelLost());
-    await feed.start();
+    await feed.start().finally(() => feed.started || this.unused(connection, queue));
     this.#everBound = true;
     this.#bound.resolve();
     return feed;

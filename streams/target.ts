@@ -1,7 +1,7 @@
 import type { Codec } from "./codec.ts";
 import type { Context } from "./context.ts";
 import { WarrenError } from "./errors.ts";
-import type { Hold } from "./hold.ts";
+import { currentHold, type Hold } from "./hold.ts";
 import { checkSendOptions, compose } from "./letter.ts";
 import type { Destination, Letter, PublishOptions, Sender } from "./letter.ts";
 import { envelopeOf, holdOf, type Message } from "./message.ts";
@@ -40,11 +40,12 @@ export class Target<T> {
   publish(body: T | Message<T>, options: PublishOptions = {}): Promise<Receipt> {
     const { signal } = options;
     const hold = holdOf(body)?.retain();
+    const emitting = hold === currentHold();
     return new Promise((resolve, reject) => {
       let letter: Letter;
       const abort = () => this.#context.outbox.finish(letter, this.#aborted(signal));
       const fail = (error: unknown) => {
-        failHold(hold, error);
+        if (emitting || hold?.handlers === 0) failHold(hold, error);
         reject(error);
       };
       try {

@@ -127,3 +127,15 @@ for (const fault of ["down", "freeze"]) {
     await until(() => proxy.connections === 0);
   });
 }
+
+Deno.test("at the deadline, a handler's endless Observable is unsubscribed", async () => {
+  await using bus = await open({ drainTimeout: 200 });
+  const queue = bus.queue(unique("work"));
+  await queue.publish("x");
+  const started = gate();
+  const ended = all(queue.consume().pipe(handle(() => (started.open(), interval(10)))));
+  await started;
+  await bus.close();
+  await ended;
+  assert.equal(bus.stats().acknowledged, 0);
+});

@@ -242,5 +242,5 @@ Deno.test("with no subscriber to events, trouble goes to the console, rate-limit
     console.warn = warn;
   }
   assert.equal(lines.length, 1);
-  assert.match(lines[0], /^Warren: Parked message .*: bad \[2Jbody$/);
+  assert.match(lines[0], /^Warren: Parked message .*: "bad\\n\\u001b\[2Jbody"\. To look: /);
 });

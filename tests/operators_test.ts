@@ -288,3 +288,11 @@ Deno.test("pull reads no further ahead than its window, whatever it reads", asyn
     await until(() => ended);
   }
 });
+
+Deno.test("a batch counts places in the window, not values", async () => {
+  const sizes = handleBatch((values) => values.length, { size: 40, within: 600_000 });
+  const rows = pull(numbers(4), { prefetch: 8 }).pipe(mergeMap(() => numbers(20)), sizes);
+  assert.deepEqual(await all(rows), [40, 40]);
+  const batches = pull(numbers(16), { prefetch: 8 }).pipe(handleBatch(() => 0, { size: 4 }), sizes);
+  assert.deepEqual(await all(batches), [2, 2]);
+});

@@ -220,3 +220,29 @@ Deno.test("a signal stops the wait for a confirm, and an unsent message stays un
   await queue.publish("kept");
   assert.deepEqual(bodies(await takeFrom(queue, 1)), ["kept"]);
 });
+
+Deno.test("a stock operator that throws between a handler and a publisher loses nothing", async () => {
+  await using bus = await open();
+  const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
+  await from.publish("precious");
+  const publisher = to.publisher();
+  from.consume().pipe(handle((m) => m.body), tap(() => assert.fail("bug"))).subscribe(publisher);
+  await assert.rejects(publisher.done, /bug/);
+  await depthBecomes(from, 1);
+  assert.equal(bus.stats().acknowledged, 0);
+});
+
+Deno.test("a failed publish that the handler catches or retries parks nothing", async () => {
+  await using bus = await open();
+  const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
+  const nowhere = (m) => bus.fanout(unique("empty")).publish(m, { mandatory: true });
+  const handlers = [
+    (m) => nowhere(m).catch(() => to.publish(m)),
+    (m, { attempt }) => attempt === 1 ? nowhere(m) : to.publish(m),
+  ];
+  for (const handler of handlers) {
+    await from.publish("x");
+    await all(from.consume({ limit: 1 }).pipe(handle(handler, { backoff: 0 })));
+  }
+  assert.deepEqual([bus.stats().acknowledged, await from.parked(), await to.depth()], [2, [], 2]);
+});

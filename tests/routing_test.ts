@@ -226,3 +226,16 @@ Deno.test("a subscription that fails holds up neither ready() nor a publish", as
   assert.equal((await bus.fanout(name).publish("x")).routed, false);
   await failed;
 });
+
+Deno.test("a listener that leaves before it is bound leaves no queue behind", async () => {
+  await using bus = await open();
+  const exchange = bus.fanout(unique("news"));
+  for (const ms of numbers(8)) {
+    const subscription = exchange.listen().subscribe();
+    await new Promise((resolve) => setTimeout(resolve, ms));
+    subscription.unsubscribe();
+  }
+  await until(() => bus.stats().subscriptions === 0);
+  await until(async () => !(await exchange.publish("anyone?")).routed);
+  assert.deepEqual(bus.seen, []);
+});

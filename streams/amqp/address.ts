@@ -1,4 +1,3 @@
-import { unescape } from "node:querystring";
 import { invalid, quote } from "../errors.ts";
 
 export interface Address {
@@ -51,4 +50,13 @@ export function parseAddress(url: string): Address {
     heartbeat: query.has("heartbeat") ? Number(query.get("heartbeat")) * 1000 : undefined,
     label: `${host || "localhost"}:${port}`,
   };
+}
+
+function unescape(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    // It isn't percent-encoded, so it was typed as it is.
+    return text;
+  }
 }

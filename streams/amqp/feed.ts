@@ -25,6 +25,8 @@ export class Feed {
   /** Resolves with the reason when the channel has closed. */
   readonly ended: Promise<unknown>;
   lost = false;
+  /** Whether it has ever had a consumer. */
+  started = false;
   #channel: Channel;
   #options: FeedOptions;
   #ledger = new Ledger();
@@ -128,6 +130,7 @@ export class Feed {
     if (this.#credit === 0) return;
     const consumer = await this.#channel.consume(queue, (message) => this.#receive(message));
     this.#consumerTag = consumer.consumerTag;
+    this.started = true;
   }
 
   #receive(message: Message | null): void {

@@ -102,7 +102,7 @@ export async function declareQueue(connection: Connection, spec: QueueSpec): Pro
   }
 }
 
-/** Makes a queue that goes with its consumer or its connection, and returns its name. */
+/** Makes a queue that goes with its connection, or with its consumer once it has had one. */
 export async function declareTemporaryQueue(connection: Connection, args: Table): Promise<string> {
   const options = { exclusive: true, autoDelete: true, durable: false, arguments: args };
   try {
@@ -138,4 +138,9 @@ export async function remove(
   } catch (error) {
     throw explain(error, `delete ${kind.toLowerCase()} ${quote(name)}`);
   }
+}
+
+/** Deletes a temporary queue. If that fails, the connection is gone, and the queue with it. */
+export function discard(connection: Connection, queue: string): Promise<void> {
+  return remove(connection, "Queue", queue).catch(() => {});
 }

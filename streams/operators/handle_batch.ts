@@ -1,5 +1,6 @@
 import { asyncScheduler, type OperatorFunction, type Subscription } from "rxjs";
 import { checkIntegers } from "../errors.ts";
+import type { Hold } from "../hold.ts";
 import { MAX_DELAY } from "../time.ts";
 import { type Emitted, type HandlerContext, type Item, Job } from "./job.ts";
 import { type HandleOptions, scheduled, Scheduler } from "./scheduler.ts";
@@ -31,17 +32,23 @@ export function handleBatch<T, R>(
 }
 
 class Batches<T> extends Scheduler<T> {
-  #filling = new Map<unknown, { items: Item<T>[]; timer: Subscription }>();
-  #gathered = 0;
+  #filling = new Map<unknown, { items: Item<T>[]; places: number; timer: Subscription }>();
+  /** How many places in their sources' windows the batches that are filling take. */
+  #places = 0;
+  #lastHold: Hold | undefined;
 
   protected place(item: Item<T>, key: unknown): void {
     const { size = 100, within = 1000 }: BatchOptions<T> = this.options;
+    const { hold } = item;
     const batch = this.#filling.get(key) ??
-      { items: [], timer: asyncScheduler.schedule(() => this.#seal(key), within) };
+      { items: [], places: 0, timer: asyncScheduler.schedule(() => this.#seal(key), within) };
     this.#filling.set(key, batch);
-    this.#gathered++;
+    const places = hold && hold !== this.#lastHold ? hold.weight : 0;
+    this.#lastHold = hold;
+    this.#places += places;
+    batch.places += places;
     if (batch.items.push(item) >= size) this.#seal(key);
-    else if (item.hold && this.#gathered >= item.hold.window.size) this.flush();
+    else if (hold && this.#places >= hold.window.size) this.flush();
   }
 
   protected override flush(): void {
@@ -49,9 +56,9 @@ class Batches<T> extends Scheduler<T> {
   }
 
   #seal(key: unknown): void {
-    const { items, timer } = this.#filling.get(key)!;
+    const { items, places, timer } = this.#filling.get(key)!;
     this.#filling.delete(key);
-    this.#gathered -= items.length;
+    this.#places -= places;
     timer.unsubscribe();
     this.submit(new Job(this, key, items));
   }

@@ -1,5 +1,5 @@
 import { asyncScheduler, isObservable, type Observable, type Subscriber } from "rxjs";
-import type { Subscription } from "rxjs";
+import { queueScheduler, type Subscription } from "rxjs";
 import { currentHold, emit, type Hold, JointHold, swapHold } from "../hold.ts";
 import { ticketOf } from "../message.ts";
 import { ACKED } from "../ticket.ts";
@@ -103,7 +103,8 @@ export class Job<T> {
       this.#resume(1);
     }
     // Later, so that an Observable which completes right after the last value taken succeeds.
-    if (closed && this.#inner) queueMicrotask(() => this.#inner?.unsubscribe());
+    const over = closed || this.items.every(({ hold }) => hold?.window.closed);
+    if (over && this.#inner) queueMicrotask(() => this.#inner?.unsubscribe());
   }
 
   #accept(result: unknown): void {
@@ -185,9 +186,12 @@ export class Job<T> {
   /** Runs again on those of the items that are still wanted. */
   #resume(attempt: number): void {
     this.#backoff = undefined;
-    this.items = this.#workshop.weed(this.items);
-    if (this.items.length > 0) this.run(attempt);
-    else this.#nextPart();
+    // A trampoline: splitting a large batch would otherwise overflow the stack.
+    queueScheduler.schedule(() => {
+      this.items = this.#workshop.weed(this.items);
+      if (this.items.length > 0) this.run(attempt);
+      else this.#nextPart();
+    });
   }
 
   #nextPart(): void {

@@ -82,6 +82,7 @@ export abstract class Scheduler<T> implements Workshop<T> {
     const item = { value, hold: this.take(value) };
     const { hold } = item;
     this.#items++;
+    if (hold) hold.handlers++;
     if (
       this.#input.closed || hold?.lost || (hold?.window.draining && this.#refused.has(hold.window))
     ) {
@@ -131,6 +132,7 @@ export abstract class Scheduler<T> implements Workshop<T> {
 
   release({ hold }: Item<T>): void {
     this.#items--;
+    if (hold) hold.handlers--;
     hold?.release();
   }
 

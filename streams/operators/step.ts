@@ -6,6 +6,7 @@ import {
   type Subscription,
 } from "rxjs";
 import { invalid } from "../errors.ts";
+import { currentHold } from "../hold.ts";
 import { holdOf } from "../message.ts";
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
@@ -50,7 +51,14 @@ export function subscribeWithin<T>(
   parent: Subscription,
   observer: Observer<T>,
 ): void {
-  const subscriber = new Subscriber(observer);
+  const subscriber = new Subscriber({
+    ...observer,
+    error(error: unknown) {
+      // If a stock operator threw on the way here, the value being emitted was never handled.
+      currentHold()?.abandon();
+      observer.error(error);
+    },
+  });
   parent.add(subscriber);
   source.subscribe(subscriber);
 }
