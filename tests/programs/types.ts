@@ -1,0 +1,142 @@
+// Never run, only compiled. `is<T>()(value)` compiles only if the value has exactly that type.
+import { filter, map, merge, type Observable, of } from "rxjs";
+import * as v from "valibot";
+import { z } from "zod";
+import { bytes, type Codec, connect, type Delivery, json, type Message, text } from "@warren/rx";
+import { handle, handleBatch, handleLatest, mapBody, pull, where } from "@warren/rx";
+import { type Outcome, testDelivery } from "@warren/rx/testing";
+
+type Same<A, B> = (<X>() => X extends A ? 1 : 2) extends (<X>() => X extends B ? 1 : 2) ? true
+  : false;
+declare function is<T>(): <U>(value: U, ...wrong: Same<T, U> extends true ? [] : [never]) => void;
+
+type Quote = { pair: string; spread: number };
+type Alert = { pair: string; level: "high" | "low" };
+type Payment = { kind: "paid"; cents: number } | { kind: "refused"; why: string };
+
+const bus = await connect();
+const quotes = bus.fanout("quotes", { codec: json<Quote>() });
+const alerts = bus.topic("alerts", {
+  codec: json(z.object({ pair: z.string(), level: z.enum(["high", "low"]) })),
+});
+const scores = bus.queue("scores", { codec: json(v.object({ score: v.number() })) });
+const payments = bus.queue("payments", { codec: json<Payment>() });
+const lines = bus.queue("lines", { codec: text });
+const toAlert = ({ pair }: Quote): Alert => ({ pair, level: "high" });
+
+// The check itself tells `any`, and a wider type, from the type that it is given.
+// @ts-expect-error: any
+is<string>()(JSON.parse(""));
+// @ts-expect-error: a Delivery is more than a Message
+is<Observable<Message<string>>>()(lines.consume());
+
+// A codec or a schema fixes the body's type.
+is<Observable<Message<Quote>>>()(quotes.listen());
+is<Observable<Delivery<Alert>>>()(alerts.consume("pager", { keys: "#" }));
+is<Observable<Delivery<{ score: number }>>>()(scores.consume());
+is<Observable<Delivery<string>>>()(lines.consume());
+is<Observable<Message<Uint8Array>>>()(bus.exchange("files", { codec: bytes }).listen());
+is<Observable<Message<unknown>>>()(bus.fanout("anything").listen());
+is<Codec<Date>>()(json(z.string().transform((text) => new Date(text))));
+is<Codec<number>>()(json(v.pipe(v.string(), v.transform(Number))));
+is<string | Uint8Array>()((await lines.parked())[0].body);
+
+// It flows through every operator to the publisher.
+merge(quotes.listen(), quotes.listen())
+  .pipe(where((m) => m.body.spread > 0.01), mapBody(toAlert))
+  .subscribe(alerts.publisher({ key: (alert) => `fx.${alert.pair}` }));
+quotes.listen()
+  .pipe(filter((m) => m.body.spread > 0), map((m) => m.body.pair))
+  .subscribe(lines.publisher({ headers: (line) => ({ length: line.length }) }));
+lines.consume()
+  .pipe(
+    where((m) => m.body !== ""),
+    mapBody((line, m) => line.length + m.key.length),
+    handle((m) => Promise.resolve({ score: m.body }), { by: (m) => m.body % 8 }),
+  )
+  .subscribe(scores.publisher());
+quotes.consume("copy").subscribe(quotes.publisher());
+pull(["a"]).subscribe(lines.publisher());
+
+is<Observable<Delivery<Alert>>>()(quotes.consume("q").pipe(mapBody(toAlert)));
+is<Observable<Message<string>>>()(quotes.listen().pipe(mapBody((quote) => quote.pair)));
+is<Observable<number>>()(lines.consume().pipe(handle((m) => m.body.length)));
+is<Observable<number>>()(lines.consume().pipe(handle((m) => Promise.resolve(m.body.length))));
+is<Observable<number>>()(lines.consume().pipe(handle((m) => of(m.body.length))));
+is<Observable<string[]>>()(lines.consume().pipe(handleBatch((ms) => ms.map((m) => m.body))));
+is<Observable<number>>()(
+  quotes.listen().pipe(handleLatest((m) => m.body.spread, { by: (m) => m.body.pair })),
+);
+is<Observable<string>>()(pull(new ReadableStream<string>()));
+is<Observable<number>>()(of(testDelivery("a")).pipe(mapBody(Number), handle((m) => m.body)));
+is<Promise<Outcome>>()(testDelivery(1).outcome);
+
+// `where` narrows, and keeps the type where it has nothing to narrow by.
+type Paid = Extract<Payment, { kind: "paid" }>;
+is<Observable<Delivery<Paid>>>()(
+  payments.consume().pipe(where((m): m is Delivery<Paid> => m.body.kind === "paid")),
+);
+is<Observable<string>>()(of("a", undefined).pipe(where((value) => value !== undefined)));
+is<Observable<Delivery<Payment>>>()(payments.consume().pipe(where((m) => m.redelivered)));
+
+// Events narrow by their tag.
+bus.events.subscribe((event) => event.type === "gap" && is<Date>()(event.from));
+
+// Misuse doesn't compile.
+const heard = await new Promise<Message<string>>(() => {});
+// @ts-expect-error: the wrong body
+await lines.publish(1);
+// @ts-expect-error: a value outside the schema
+await alerts.publish({ pair: "EUR/USD", level: "medium" });
+// @ts-expect-error: a stream of the wrong bodies
+of(1).subscribe(lines.publisher());
+// @ts-expect-error: a stream of messages with the wrong body
+quotes.listen().subscribe(alerts.publisher());
+// @ts-expect-error: a stream that is only sometimes right
+of("a", undefined).subscribe(lines.publisher());
+// @ts-expect-error: a stream of bodies that nobody has checked
+bus.fanout("anything").listen().subscribe(lines.publisher());
+// @ts-expect-error: a handler that returns nothing to publish
+lines.consume().pipe(handle(() => {})).subscribe(lines.publisher());
+// @ts-expect-error: a promise for a body
+of(Promise.resolve("a")).subscribe(lines.publisher());
+// @ts-expect-error: a key function gets the body, not the message
+alerts.publisher({ key: (m) => m.body.pair });
+// @ts-expect-error: a spread copy is no message
+await lines.publish({ ...heard, body: "changed" });
+// @ts-expect-error: nor is it in a stream
+lines.consume().pipe(map((m) => ({ ...m, body: "changed" }))).subscribe(lines.publisher());
+// @ts-expect-error: a message is immutable
+heard.body = "changed";
+// @ts-expect-error: a Map is no header
+await lines.publish("a", { headers: { seen: new Map() } });
+
+// @ts-expect-error: a fanout ignores keys
+quotes.listen({ keys: "fx.#" });
+// @ts-expect-error: for a durable subscription too
+quotes.consume("q", { keys: "fx.#" });
+// @ts-expect-error: a topic ignores headers
+alerts.listen({ headers: { level: "high" } });
+// @ts-expect-error: a work queue has no temporary subscription
+lines.listen();
+// @ts-expect-error: no such type
+bus.exchange("x", { type: "fan-out" });
+
+// @ts-expect-error: where is synchronous
+lines.consume().pipe(where((m) => Promise.resolve(m.body !== "")));
+// @ts-expect-error: mapBody is synchronous
+lines.consume().pipe(mapBody((line) => Promise.resolve(line)));
+// @ts-expect-error: mapBody needs a message
+of("a").pipe(mapBody((line) => line));
+// @ts-expect-error: handleLatest drops values
+lines.consume().pipe(handleLatest(() => {}));
+// @ts-expect-error: also after mapBody
+lines.consume().pipe(mapBody((line) => line.length), handleLatest((m) => m.body));
+// @ts-expect-error: objects never give the same key twice
+lines.consume().pipe(handle(() => {}, { by: (m) => ({ key: m.key }) }));
+// @ts-expect-error: a temporary subscription has nothing to acknowledge
+quotes.listen().subscribe((m) => m.ack());
+// @ts-expect-error: mapBody doesn't make it a delivery
+quotes.listen().pipe(mapBody(toAlert)).subscribe((m) => m.ack());
+// @ts-expect-error: parking needs a reason
+testDelivery(1).park();
