@@ -1,0 +1,43 @@
+// Each subscriber is an operator, so it runs on a queue or on `of(testDelivery(…))` alike.
+import { pipe } from "rxjs";
+import { type Delivery, handle, handleBatch, mapBody, where } from "@warren/rx";
+import type { Providers } from "./providers.ts";
+import type { Store } from "./store.ts";
+import type { User } from "./user.ts";
+
+type Registered = Delivery<User>;
+
+/** `by` makes a repeat wait for its original, or both would pass the check in `once`. */
+export function email(store: Store, providers: Providers) {
+  return handle(
+    (m: Registered) => store.once("email", m, () => providers.sendWelcome(m.body)),
+    { concurrency: 8, by: (m) => m.id },
+  );
+}
+
+export function analytics(store: Store) {
+  return handleBatch((batch: Registered[]) => store.addSignups(batch), { size: 100, within: 500 });
+}
+
+/** An upsert is harmless to repeat, so it needs no record. An outage is waited out, not parked. */
+export function crm(providers: Providers) {
+  return handle(
+    (m: Registered) => providers.upsertContact(m.body),
+    { concurrency: 4, attempts: Infinity },
+  );
+}
+
+/** What it emits keeps the event's id, so whoever reviews it can recognise a repeat too. */
+export function fraud() {
+  return pipe(
+    where((m: Registered) => m.body.email.toLowerCase().endsWith("@throwaway.example.com")),
+    mapBody(({ email }) => ({ email, reason: "throwaway address" })),
+  );
+}
+
+export function onboarding(store: Store, providers: Providers) {
+  return pipe(
+    where((m: Registered) => m.body.plan === "team"),
+    handle((m) => store.once("onboarding", m, () => providers.createWorkspace(m.body))),
+  );
+}
