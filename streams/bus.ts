@@ -1,4 +1,4 @@
-import type { Observable } from "rxjs";
+import type { Observable } from "./rx.ts";
 import { supplyChannels } from "./amqp/confirms.ts";
 import type { Link } from "./amqp/link.ts";
 import type { Context } from "./context.ts";

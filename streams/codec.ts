@@ -17,6 +17,9 @@ export interface Codec<T> {
   decode(data: Uint8Array, contentType?: string): T;
 }
 
+/** @internal */
+export type Schema<T> = StandardSchemaV1<unknown, T>;
+
 const MAX_INFLATED = 64 * 1024 * 1024;
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 
@@ -59,7 +62,7 @@ const anyJson: Codec<unknown> = {
  * JSON. `json<T>()` trusts the type; `json(schema)` takes any Standard Schema (zod, valibot,
  * arktype) and checks every body that is sent or received against it.
  */
-export function json<T = unknown>(schema?: StandardSchemaV1<unknown, T>): Codec<T> {
+export function json<T = unknown>(schema?: Schema<T>): Codec<T> {
   if (!schema) return anyJson as Codec<T>;
   return {
     contentType: anyJson.contentType,
@@ -73,7 +76,7 @@ export function json<T = unknown>(schema?: StandardSchemaV1<unknown, T>): Codec<
   };
 }
 
-function validate<T>(schema: StandardSchemaV1<unknown, T>, value: unknown): T {
+function validate<T>(schema: Schema<T>, value: unknown): T {
   const result = schema["~standard"].validate(value);
   if (result instanceof Promise) {
     result.catch(() => {});

@@ -1,4 +1,4 @@
-import { Observable, type Subscriber } from "rxjs";
+import { Observable, type Subscriber } from "./rx.ts";
 import type { Feed } from "./amqp/feed.ts";
 import { decode } from "./codec.ts";
 import type { Context } from "./context.ts";

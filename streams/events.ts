@@ -1,4 +1,4 @@
-import { Subject } from "rxjs";
+import { Subject } from "./rx.ts";
 import { emit } from "./hold.ts";
 
 /** Something that happened on the bus. Each has a `message` that is fit for a log. */

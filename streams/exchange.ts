@@ -1,4 +1,4 @@
-import type { Observable } from "rxjs";
+import type { Observable } from "./rx.ts";
 import type { Connection } from "./amqp/connection.ts";
 import * as topology from "./amqp/topology.ts";
 import type { Codec } from "./codec.ts";

@@ -1,4 +1,4 @@
-import { type Observer, Subject } from "rxjs";
+import { type Observer, Subject } from "./rx.ts";
 import type { Message } from "./message.ts";
 import { Watch } from "./time.ts";
 import type { Tracer } from "./tracer.ts";

@@ -1,4 +1,4 @@
-import { Observable } from "rxjs";
+import { Observable } from "./rx.ts";
 import type { Connection } from "./amqp/connection.ts";
 import type { Feed } from "./amqp/feed.ts";
 import { depthOf, discard } from "./amqp/topology.ts";

@@ -1,4 +1,4 @@
-import { type Observer, Subscriber } from "rxjs";
+import { type Observer, Subscriber } from "./rx.ts";
 import type { Context } from "./context.ts";
 import { WarrenError } from "./errors.ts";
 import type { MessageHeaders } from "./headers.ts";

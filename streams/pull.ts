@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers/promises";
-import { Observable, type Subscriber } from "rxjs";
+import { Observable, type Subscriber } from "./rx.ts";
 import { checkIntegers } from "./errors.ts";
 import { emit, Hold, PREFETCH, Window } from "./hold.ts";
 

@@ -1,4 +1,4 @@
-import type { Observable } from "rxjs";
+import type { Observable } from "./rx.ts";
 import { declareQueue, depthOf, remove } from "./amqp/topology.ts";
 import type { Codec } from "./codec.ts";
 import { consume } from "./consume.ts";

@@ -1,4 +1,4 @@
-import type { Subscriber } from "rxjs";
+import type { Subscriber } from "./rx.ts";
 import { type Connection, replyText } from "./amqp/connection.ts";
 import { Feed } from "./amqp/feed.ts";
 import type { Codec } from "./codec.ts";

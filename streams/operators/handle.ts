@@ -1,4 +1,4 @@
-import type { OperatorFunction } from "rxjs";
+import type { OperatorFunction } from "../rx.ts";
 import { type Emitted, type HandlerContext, type Item, Job } from "./job.ts";
 import { type HandleOptions, scheduled, Scheduler } from "./scheduler.ts";
 

@@ -1,4 +1,4 @@
-import { asyncScheduler, type OperatorFunction, type Subscription } from "rxjs";
+import { asyncScheduler, type OperatorFunction, type Subscription } from "../rx.ts";
 import { checkIntegers } from "../errors.ts";
 import type { Hold } from "../hold.ts";
 import { MAX_DELAY } from "../time.ts";

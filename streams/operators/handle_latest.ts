@@ -1,4 +1,4 @@
-import type { OperatorFunction } from "rxjs";
+import type { OperatorFunction } from "../rx.ts";
 import { invalid } from "../errors.ts";
 import { currentHold, Hold } from "../hold.ts";
 import { type Delivery, ticketOf } from "../message.ts";

@@ -1,5 +1,5 @@
-import { asyncScheduler, isObservable, type Observable, type Subscriber } from "rxjs";
-import { queueScheduler, type Subscription } from "rxjs";
+import { asyncScheduler, isObservable, type Observable, type Subscriber } from "../rx.ts";
+import { queueScheduler, type Subscription } from "../rx.ts";
 import { currentHold, emit, type Hold, JointHold, swapHold } from "../hold.ts";
 import { ticketOf } from "../message.ts";
 import { ACKED } from "../ticket.ts";

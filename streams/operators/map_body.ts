@@ -1,4 +1,4 @@
-import type { OperatorFunction } from "rxjs";
+import type { OperatorFunction } from "../rx.ts";
 import { invalid } from "../errors.ts";
 import { Delivery, envelopeOf, Message } from "../message.ts";
 import { step } from "./step.ts";

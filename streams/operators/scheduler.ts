@@ -1,4 +1,4 @@
-import { Observable, type OperatorFunction, type Subscriber, Subscription } from "rxjs";
+import { Observable, type OperatorFunction, type Subscriber, Subscription } from "../rx.ts";
 import { checkIntegers, WarrenError } from "../errors.ts";
 import type { Hold, Window } from "../hold.ts";
 import { claim } from "../message.ts";

@@ -4,7 +4,7 @@ import {
   type OperatorFunction,
   Subscriber,
   type Subscription,
-} from "rxjs";
+} from "../rx.ts";
 import { invalid } from "../errors.ts";
 import { currentHold } from "../hold.ts";
 import { holdOf } from "../message.ts";

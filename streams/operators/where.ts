@@ -1,4 +1,4 @@
-import type { MonoTypeOperatorFunction, OperatorFunction } from "rxjs";
+import type { OperatorFunction } from "../rx.ts";
 import { ticketOf } from "../message.ts";
 import { ACKED } from "../ticket.ts";
 import { step } from "./step.ts";
@@ -9,8 +9,8 @@ export function where<T, S extends T>(predicate: (value: T) => value is S): Oper
  * Like `filter`, but acknowledges the deliveries that it drops. If `predicate` throws, a delivery
  * is parked and the stream goes on; any other stream errors.
  */
-export function where<T>(predicate: (value: T) => boolean): MonoTypeOperatorFunction<T>;
-export function where<T>(predicate: (value: T) => boolean): MonoTypeOperatorFunction<T> {
+export function where<T>(predicate: (value: T) => boolean): OperatorFunction<T, T>;
+export function where<T>(predicate: (value: T) => boolean): OperatorFunction<T, T> {
   return step("where", predicate, (value, keep, subscriber) => {
     if (keep) return subscriber.next(value);
     ticketOf(value)?.decide(ACKED);

@@ -1,0 +1,20 @@
+// The parts of RxJS that Warren uses. Loading its index would take longer than all the rest of a
+// script's start. The types are aliased because `deno doc` takes those of npm packages for private.
+import type * as rx from "rxjs";
+import { Observable as ObservableClass } from "rxjs/internal/Observable";
+
+export { asyncScheduler } from "rxjs/internal/scheduler/async";
+export { queueScheduler } from "rxjs/internal/scheduler/queue";
+export { Subject } from "rxjs/internal/Subject";
+export { Subscriber } from "rxjs/internal/Subscriber";
+export { Subscription } from "rxjs/internal/Subscription";
+export { isObservable } from "rxjs/internal/util/isObservable";
+
+/** @internal */
+export const Observable: typeof rx.Observable = ObservableClass;
+/** @internal */
+export type Observable<T> = rx.Observable<T>;
+/** @internal */
+export type Observer<T> = rx.Observer<T>;
+/** @internal */
+export type OperatorFunction<T, R> = rx.OperatorFunction<T, R>;
