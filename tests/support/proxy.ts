@@ -20,28 +20,51 @@ const METHODS = {
   "confirm.select": [85, 10],
 };
 
+/** Which of a bus's two connections. */
+export type Role = "consuming" | "publishing";
+
 /** A loopback TCP proxy in front of a broker's port, which cuts, freezes and delays. */
-export async function startProxy(brokerPort) {
-  const links = new Set();
+export interface FaultProxy extends AsyncDisposable {
+  readonly url: string;
+  readonly connections: number;
+  /** Breaks every connection, or those of one role. */
+  cut(role?: Role): void;
+  /** Breaks the connection that next sends this method, before the broker gets it. */
+  cutAt(method: keyof typeof METHODS): Promise<void>;
+  /** Breaks every connection and turns new ones away, until `restore`. */
+  down(): void;
+  /** Passes nothing, on every connection (new ones too) or on those of one role. */
+  freeze(role?: Role): void;
+  delay(ms: number): void;
+  restore(): void;
+}
+
+interface Link {
+  sockets: net.Socket[];
+  role?: string;
+  end(): void;
+}
+
+export async function startProxy(brokerPort: number): Promise<FaultProxy> {
+  const links = new Set<Link>();
   let refusing = false;
-  let frozen = () => false;
+  let frozen: (link: Link) => boolean = () => false;
   let delay = 0;
-  let trap;
+  let trap: { bytes: Buffer; resolve(): void } | undefined;
 
   const server = net.createServer({ noDelay: true }, (client) => {
     if (refusing) return client.destroy();
     const broker = net.connect({ host: "127.0.0.1", port: brokerPort, noDelay: true });
-    const link = { sockets: [client, broker], role: undefined };
     const end = () => {
       links.delete(link);
       client.destroy();
       broker.destroy();
     };
-    link.end = end;
+    const link: Link = { sockets: [client, broker], end };
     links.add(link);
-    const relay = (from, to) => {
+    const relay = (from: net.Socket, to: net.Socket) => {
       from.on("error", () => {}).on("close", () => to.destroyed ? end() : later(() => to.end(end)));
-      from.on("data", (chunk) => {
+      from.on("data", (chunk: Buffer) => {
         if (from === client) {
           link.role ??= /\((consuming|publishing)\)/.exec(chunk.toString("latin1"))?.[1];
           if (trap && chunk.includes(trap.bytes)) {
@@ -54,9 +77,9 @@ export async function startProxy(brokerPort) {
       });
     };
     // Delays never overtake one another, even when the delay is changed.
-    let queue = Promise.resolve();
+    let queue: Promise<unknown> = Promise.resolve();
     let queued = 0;
-    const later = (action) => {
+    const later = (action: () => unknown) => {
       if (delay === 0 && queued === 0) return action();
       const due = new Promise((resolve) => setTimeout(resolve, delay));
       queued++;
@@ -73,28 +96,24 @@ export async function startProxy(brokerPort) {
       link.sockets.forEach((socket) => frozen(link) ? socket.pause() : socket.resume());
     }
   };
-  const proxy = {
-    url: `amqp://127.0.0.1:${server.address().port}`,
+  const proxy: FaultProxy = {
+    url: `amqp://127.0.0.1:${(server.address() as net.AddressInfo).port}`,
     get connections() {
       return links.size;
     },
-    /** Breaks every connection, or the one whose role is "consuming" or "publishing". */
     cut(role) {
       for (const link of links) if (!role || link.role === role) link.end();
     },
-    /** Breaks the connection that next sends this method, before the broker gets it. */
     cutAt(method) {
       const [classId, methodId] = METHODS[method];
-      const { promise, resolve } = Promise.withResolvers();
+      const { promise, resolve } = Promise.withResolvers<void>();
       trap = { bytes: Buffer.from([0, classId, 0, methodId]), resolve };
       return promise;
     },
-    /** Breaks every connection and turns new ones away, until `restore`. */
     down() {
       refusing = true;
       proxy.cut();
     },
-    /** Passes nothing, on every connection (new ones too) or on those of one role. */
     freeze(role) {
       frozen = (link) => !role || link.role === role;
       applyFreeze();
