@@ -1,0 +1,76 @@
+import { Buffer } from "node:buffer";
+import { connect, type Message } from "amqplib";
+import {
+  type Body,
+  type Client,
+  countdown,
+  properties,
+  route,
+  type Target,
+  WINDOW,
+} from "../client.ts";
+
+export async function open(url: string): Promise<Client> {
+  const connection = await connect(url, { noDelay: true });
+  const out = await connection.createConfirmChannel();
+  const channels: { close(): Promise<void> }[] = [out];
+
+  function send(to: Target, body: Body, confirmed: () => void): void {
+    const [exchange, key] = route(to);
+    const options = Object.assign(properties(), { persistent: true });
+    out.publish(exchange, key, Buffer.from(JSON.stringify(body)), options, (error) => {
+      if (error) throw error;
+      confirmed();
+    });
+  }
+
+  async function subscribe(
+    queue: string,
+    receive: (body: Body, message: Message, channel: { ack(message: Message): void }) => void,
+  ): Promise<void> {
+    const channel = await connection.createChannel();
+    channels.push(channel);
+    await channel.prefetch(WINDOW);
+    await channel.consume(queue, (m) => receive(JSON.parse(m!.content.toString()), m!, channel));
+  }
+
+  const consume: Client["consume"] = (queue, receive) =>
+    subscribe(queue, (body, message, channel) => {
+      receive(body);
+      channel.ack(message);
+    });
+
+  return {
+    publishAll(to, bodies) {
+      const iterator = bodies[Symbol.iterator]();
+      const { tick, done } = countdown(WINDOW);
+      const next = () => {
+        const step = iterator.next();
+        if (step.done) tick();
+        else send(to, step.value, next);
+      };
+      for (let i = 0; i < WINDOW; i++) next();
+      return done;
+    },
+    publish: (queue, body) => new Promise<void>((resolve) => send({ queue }, body, resolve)),
+    consume,
+    async listen(exchange, receive) {
+      const { queue } = await out.assertQueue("", { exclusive: true, durable: false });
+      await out.bindQueue(queue, exchange, "");
+      await consume(queue, receive);
+    },
+    async relay(from, to, change, count) {
+      const { tick, done } = countdown(count);
+      await subscribe(from, (body, message, channel) =>
+        send({ queue: to }, change(body), () => {
+          channel.ack(message);
+          tick();
+        }));
+      await done;
+    },
+    async close() {
+      for (const channel of channels) await channel.close();
+      await connection.close();
+    },
+  };
+}
