@@ -56,4 +56,4 @@ export { handle } from "./streams/operators/handle.ts";
 export { type BatchOptions, handleBatch } from "./streams/operators/handle_batch.ts";
 export { handleLatest } from "./streams/operators/handle_latest.ts";
 export type { HandleOptions } from "./streams/operators/scheduler.ts";
-export type { Emitted, HandlerContext, RetryOptions } from "./streams/operators/job.ts";
+export type { Emitted, HandlerContext } from "./streams/operators/job.ts";

@@ -1,6 +1,6 @@
 import type { OperatorFunction } from "../rx.ts";
-import { type Emitted, type HandlerContext, type Item, Job } from "./job.ts";
-import { type HandleOptions, scheduled, Scheduler } from "./scheduler.ts";
+import type { Emitted, HandlerContext } from "./job.ts";
+import { type HandleOptions, schedule } from "./scheduler.ts";
 
 /**
  * Runs `fn` for each value and emits its result, holding the source back meanwhile. `fn` may return
@@ -15,12 +15,5 @@ export function handle<T, R>(
   fn: (value: T, context: HandlerContext) => R,
   options: HandleOptions<T> = {},
 ): OperatorFunction<T, Emitted<R>> {
-  const call = (items: Item<T>[], context: HandlerContext) => fn(items[0].value, context);
-  return scheduled(options, (subscriber) => new EachValue(subscriber, options, call));
-}
-
-class EachValue<T> extends Scheduler<T> {
-  protected place(item: Item<T>, key: unknown): void {
-    this.submit(new Job(this, key, [item]));
-  }
+  return schedule({ handler: (items, context) => fn(items[0].value, context) }, options);
 }

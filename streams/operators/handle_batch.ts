@@ -1,9 +1,8 @@
-import { asyncScheduler, type OperatorFunction, type Subscription } from "../rx.ts";
 import { checkIntegers } from "../errors.ts";
-import type { Hold } from "../hold.ts";
 import { MAX_DELAY } from "../time.ts";
-import { type Emitted, type HandlerContext, type Item, Job } from "./job.ts";
-import { type HandleOptions, scheduled, Scheduler } from "./scheduler.ts";
+import type { OperatorFunction } from "../rx.ts";
+import type { Emitted, Handler, HandlerContext } from "./job.ts";
+import { type HandleOptions, schedule } from "./scheduler.ts";
 
 /** Options for {@link handleBatch}. With `by`, each batch holds values of one key. */
 export interface BatchOptions<T> extends HandleOptions<T> {
@@ -24,42 +23,9 @@ export function handleBatch<T, R>(
   fn: (values: T[], context: HandlerContext) => R,
   options: BatchOptions<T> = {},
 ): OperatorFunction<T, Emitted<R>> {
-  checkIntegers({ size: options.size }, 1);
-  checkIntegers({ within: options.within }, 0, MAX_DELAY);
-  const call = (items: Item<T>[], context: HandlerContext) =>
-    fn(items.map((item) => item.value), context);
-  return scheduled(options, (subscriber) => new Batches(subscriber, options, call));
-}
-
-class Batches<T> extends Scheduler<T> {
-  #filling = new Map<unknown, { items: Item<T>[]; places: number; timer: Subscription }>();
-  /** How many places in their sources' windows the batches that are filling take. */
-  #places = 0;
-  #lastHold: Hold | undefined;
-
-  protected place(item: Item<T>, key: unknown): void {
-    const { size = 100, within = 1000 }: BatchOptions<T> = this.options;
-    const { hold } = item;
-    const batch = this.#filling.get(key) ??
-      { items: [], places: 0, timer: asyncScheduler.schedule(() => this.#seal(key), within) };
-    this.#filling.set(key, batch);
-    const places = hold && hold !== this.#lastHold ? hold.weight : 0;
-    this.#lastHold = hold;
-    this.#places += places;
-    batch.places += places;
-    if (batch.items.push(item) >= size) this.#seal(key);
-    else if (hold && this.#places >= hold.window.size) this.flush();
-  }
-
-  protected override flush(): void {
-    for (const key of this.#filling.keys()) this.#seal(key);
-  }
-
-  #seal(key: unknown): void {
-    const { items, places, timer } = this.#filling.get(key)!;
-    this.#filling.delete(key);
-    this.#places -= places;
-    timer.unsubscribe();
-    this.submit(new Job(this, key, items));
-  }
+  const { size = 100, within = 1000 } = options;
+  checkIntegers({ size }, 1);
+  checkIntegers({ within }, 0, MAX_DELAY);
+  const handler: Handler<T> = (items, context) => fn(items.map((item) => item.value), context);
+  return schedule({ handler, size, within }, options);
 }

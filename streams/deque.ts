@@ -1,5 +1,5 @@
 /** A queue whose `shift`, unlike a long array's, takes constant time. */
-export class Fifo<T> {
+export class Deque<T> {
   #back: T[] = [];
   /** Reversed, so that the next item is the last. */
   #front: T[] = [];
@@ -10,6 +10,11 @@ export class Fifo<T> {
 
   push(item: T): void {
     this.#back.push(item);
+  }
+
+  /** Puts items at the front, in their order. */
+  unshift(items: T[]): void {
+    for (let i = items.length - 1; i >= 0; i--) this.#front.push(items[i]);
   }
 
   shift(): T | undefined {
