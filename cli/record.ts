@@ -84,7 +84,7 @@ function bodyFields(data: Buffer, contentType: string): Fields {
 
 export function fromRecord(line: string): Message<Uint8Array> {
   const record = parseRecord(line);
-  const { key, id, timestamp, headers = {}, body, encoding } = record;
+  const { exchange, key, id, timestamp, headers = {}, body, encoding } = record;
   check(record, FIELDS, "");
   check(record.properties ?? {}, PROPERTIES, "properties.");
   if (body === undefined) throw new Error('it has no "body". For plain lines, use --format body');
@@ -93,6 +93,7 @@ export function fromRecord(line: string): Message<Uint8Array> {
   const guess = typeof body === "string" ? "text" : "json";
   const contentType = encoding ? undefined : guess === "text" ? "text/plain" : "application/json";
   return restoreMessage(bytesOf(record, encoding ?? guess, line), {
+    exchange,
     key,
     id,
     timestamp: timestamp === undefined ? undefined : toDate(timestamp),
@@ -102,6 +103,7 @@ export function fromRecord(line: string): Message<Uint8Array> {
 }
 
 interface Parsed {
+  exchange?: string;
   key?: string;
   id?: string;
   timestamp?: string;

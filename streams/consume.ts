@@ -37,7 +37,7 @@ class Consumer extends Subscription {
 
   protected receive(raw: RawMessage, feed: Feed): void {
     const tag = raw.fields.deliveryTag;
-    if (this.remaining === 0) return feed.settle(tag, true);
+    if (this.remaining === 0 || feed.lost) return feed.settle(tag, true);
     const { codec } = this.source;
     const ticket = new Ticket(this.window, this.#issuerFor(feed), tag);
     this.context.counts.received++;
@@ -119,6 +119,7 @@ class Consumer extends Subscription {
     const settled = window.until(() => over() || (window.holds === 0 && decided()));
     await within(this.context.drainTimeout, settled);
     if (stalls.undecided.size > 0) stalls.report("dropped");
+    else if (window.holds > 0 && !over()) stalls.report("overdue");
     stalls.reset();
   }
 

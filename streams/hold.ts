@@ -25,6 +25,8 @@ export class Window extends Watch {
   constructor(readonly size: number, readonly name = "", readonly tracer?: Tracer) {
     super();
   }
+
+  readonly hasRoom = (): boolean => this.taken < this.size;
 }
 
 /**

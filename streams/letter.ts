@@ -2,11 +2,15 @@ import type { Connection } from "./amqp/connection.ts";
 import { type Codec, codecFor, encode } from "./codec.ts";
 import { checkIntegers, checkName, WarrenError } from "./errors.ts";
 import { type MessageHeaders, toTable } from "./headers.ts";
-import type { Hold } from "./hold.ts";
 import { MESSAGE_MARK } from "./json.ts";
 import { envelopeOf, type Message } from "./message.ts";
-import { copyHeaders, originOf, type Properties, type RawProperties } from "./raw.ts";
-import { ACKED, type Ticket } from "./ticket.ts";
+import {
+  copyHeaders,
+  originHeaders,
+  originOf,
+  type Properties,
+  type RawProperties,
+} from "./raw.ts";
 
 /** What can be said of an outgoing message. Each overrides what a forwarded message brings. */
 export interface SendOptions extends Omit<Properties, "deliveryMode" | "expiration" | "userId"> {
@@ -20,7 +24,7 @@ export interface SendOptions extends Omit<Properties, "deliveryMode" | "expirati
 
 /** Options for one message. */
 export interface PublishOptions extends SendOptions {
-  /** The routing key. A work queue needs none. */
+  /** The routing key. On a work queue it routes nothing, but consumers see it. */
   key?: string;
   /** Headers, added to those of a forwarded message. */
   headers?: MessageHeaders;
@@ -42,10 +46,8 @@ export interface Destination {
   declare(connection: Connection): Promise<unknown>;
 }
 
-/** Whoever wants to know how a letter ended. */
-export interface Sender {
-  finished(letter: Letter, error: unknown): void;
-}
+/** Hears how a letter ended: with an error, or confirmed. */
+export type OnFinish = (error: unknown, letter: Letter) => void;
 
 /** About what a letter's objects take on the heap, beyond its body and headers. */
 const OVERHEAD = 512;
@@ -53,13 +55,8 @@ const OVERHEAD = 512;
 /** An encoded message on its way to the broker. */
 export class Letter {
   readonly size: number;
-  /** The emission that waits for it. */
-  hold: Hold | undefined;
-  /** The delivery that it forwards, which its confirm acknowledges. */
-  ticket: Ticket | undefined;
   /** Whether reaching no queue is a failure. */
   mandatory = false;
-  endSpan: ((error?: unknown) => void) | undefined;
   routed = true;
 
   // The outbox's own notes.
@@ -71,25 +68,15 @@ export class Letter {
   gated = false;
   /** It is suspected of being refused, so it travels with no other. */
   alone = false;
-  finished = false;
 
   constructor(
     readonly to: Destination,
     readonly key: string,
     readonly content: Uint8Array,
-    readonly properties: RawProperties & { messageId: string; mandatory: true },
-    readonly sender: Sender,
+    readonly properties: RawProperties & { messageId: string },
+    readonly onFinish: OnFinish,
   ) {
     this.size = OVERHEAD + content.length + (properties.headers ? weigh(properties.headers) : 0);
-  }
-
-  /** Tells everyone who waits for it. The sender hears first, so that a failure beats the release. */
-  finish(error: unknown): void {
-    this.finished = true;
-    this.endSpan?.(error);
-    this.sender.finished(this, error);
-    if (!error) this.ticket?.decide(ACKED);
-    this.hold?.release();
   }
 }
 
@@ -119,7 +106,7 @@ export function compose<T>(
   chosen: Codec<T> | undefined,
   value: T | Message<T>,
   options: PublishOptions,
-  sender: Sender,
+  onFinish: OnFinish,
 ): Letter {
   const envelope = envelopeOf(value);
   if (!envelope && typeof value === "object" && value && MESSAGE_MARK in value) {
@@ -137,13 +124,16 @@ export function compose<T>(
     : encode(codec, body);
   const verbatim = untouched && (!encoded || codec.contentType === untouched.codec?.contentType);
 
-  const key = to.queue ?? options.key ?? (envelope ? originOf(envelope.raw).key : "");
+  const origin = envelope && originOf(envelope.raw);
+  const key = options.key ?? origin?.key ?? "";
   checkName("key", key, { empty: true });
-  const headers = envelope && copyHeaders(old);
+  let headers = envelope && copyHeaders(old);
+  // The way to a queue is its own name, so any other key travels as it does in parking.
+  if (to.queue !== undefined && (options.key !== undefined || origin?.exchange)) {
+    headers = { ...headers, ...originHeaders(origin?.exchange ?? "", key) };
+  }
   const seconds = Math.floor((options.timestamp?.getTime() ?? Date.now()) / 1000);
-  const letter = new Letter(to, key, verbatim ? untouched.raw.content : encoded!, {
-    // Always, because only a return tells that a confirmed message reached no queue.
-    mandatory: true,
+  const letter = new Letter(to, to.queue ?? key, verbatim ? untouched.raw.content : encoded!, {
     deliveryMode: options.persistent === false ? 1 : 2,
     messageId: options.id ?? old.messageId ?? newId(),
     timestamp: options.timestamp ? seconds : old.timestamp ?? seconds,
@@ -156,8 +146,7 @@ export function compose<T>(
     appId: options.appId ?? old.appId,
     priority: options.priority ?? old.priority,
     expiration: options.ttl?.toString(),
-  }, sender);
-  letter.ticket = envelope?.ticket;
+  }, onFinish);
   letter.mandatory = options.mandatory ?? false;
   return letter;
 }

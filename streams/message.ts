@@ -139,14 +139,16 @@ export function ticketOf(value: unknown): Ticket | undefined {
 
 /** The hold that covers `value`: a delivery's own, else that of the emission in progress. */
 export function holdOf(value: unknown): Hold | undefined {
-  return ticketOf(value) ?? currentHold();
+  const ticket = ticketOf(value);
+  if (ticket?.settled) ticket.issuer.late();
+  return ticket ?? currentHold();
 }
 
-/** Joins the holders of `value`. The operator or publisher that calls this must `release`. */
-export function claim(value: unknown): Hold | undefined {
+/** `holdOf`, for a handler or publisher, past which nobody could still acknowledge by hand. */
+export function reach(value: unknown): Hold | undefined {
   const hold = holdOf(value);
-  if (hold instanceof Ticket) hold.reach();
-  return hold?.retain();
+  if (hold instanceof Ticket) hold.reached = true;
+  return hold;
 }
 
 /** The parts of a message, other than its body. */

@@ -1,4 +1,5 @@
 import { messageOf, quote, WarrenError } from "./errors.ts";
+import type { Hold } from "./hold.ts";
 import type { Destination, Letter } from "./letter.ts";
 import { backoffDelay, sleep, Watch } from "./time.ts";
 
@@ -17,7 +18,7 @@ interface Lane {
   failures: number;
 }
 
-/** Beyond this, amqplib's bookkeeping slows down and the broker gets no faster. */
+/** Beyond this, the broker gets no faster. */
 const MAX_IN_FLIGHT = 4096;
 const MAX_DECLARED = 1024;
 
@@ -46,9 +47,9 @@ export class Outbox extends Watch {
   }
 
   /** Accepts a letter, or throws. It won't be sent before `gate` has resolved. */
-  add(letter: Letter, gate?: Promise<unknown>): void {
+  add(letter: Letter, hold?: Hold, gate?: Promise<unknown>): void {
     if (this.#sealed) throw new WarrenError("CLOSED", "Cannot publish: the bus is closed.");
-    this.#makeRoom(letter);
+    this.#makeRoom(letter, hold);
     letter.serial = ++this.#serial;
     this.#letters.add(letter);
     this.bytes += letter.size;
@@ -65,9 +66,9 @@ export class Outbox extends Watch {
     this.pump();
   }
 
-  #makeRoom(letter: Letter): void {
-    if (letter.hold?.slows) {
-      if (this.bytes + letter.size > this.bufferBytes) letter.hold.fillWindow();
+  #makeRoom(letter: Letter, hold: Hold | undefined): void {
+    if (hold?.slows) {
+      if (this.bytes + letter.size > this.bufferBytes) hold.fillWindow();
       return;
     }
     if (this.#unbrakedBytes > 0 && this.#unbrakedBytes + letter.size > this.bufferBytes) {
@@ -87,7 +88,7 @@ export class Outbox extends Watch {
     if (error) this.#lanes.get(letter.to.id)?.letters.delete(letter);
     this.bytes -= letter.size;
     if (letter.unbraked) this.#unbrakedBytes -= letter.size;
-    letter.finish(error);
+    letter.onFinish(error, letter);
     this.check();
   }
 
@@ -124,7 +125,7 @@ export class Outbox extends Watch {
   /** The broker confirmed or refused a letter. */
   answered(letter: Letter, accepted: boolean): void {
     this.#inFlight--;
-    if (letter.finished) return;
+    if (!this.#letters.has(letter)) return;
     // A work queue that returns a message has been deleted. Declaring it again mends that.
     if (!accepted || (!letter.routed && letter.to.queue !== undefined)) {
       letter.alone = true;
@@ -150,7 +151,7 @@ export class Outbox extends Watch {
   takeBack(letters: Letter[], error: unknown): void {
     const blamed = error instanceof WarrenError;
     if (blamed && letters.length === 1) return this.finish(letters[0], error);
-    for (const letter of letters.filter((letter) => !letter.finished)) {
+    for (const letter of letters.filter((letter) => this.#letters.has(letter))) {
       letter.alone ||= blamed;
       this.#laneOf(letter).letters.add(letter);
     }

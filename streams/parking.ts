@@ -8,7 +8,7 @@ import type { Table } from "./headers.ts";
 import type { Hold } from "./hold.ts";
 import { type Destination, Letter, newId } from "./letter.ts";
 import { Message } from "./message.ts";
-import { copyHeaders, deathOf, originOf, type RawMessage } from "./raw.ts";
+import { copyHeaders, deathOf, originHeaders, originOf, type RawMessage } from "./raw.ts";
 
 /** A message in `<queue>.parked`. Its body is the original bytes if the codec can't read it. */
 export class ParkedMessage<T> extends Message<T | Uint8Array> {
@@ -45,24 +45,17 @@ function copy(
 ): Promise<string> {
   const { exchange, key } = originOf(raw);
   const messageId = raw.properties.messageId ?? newId();
+  const properties = {
+    ...raw.properties,
+    deliveryMode: 2,
+    messageId,
+    expiration: undefined,
+    userId: undefined,
+    headers: { ...copyHeaders(raw.properties), ...originHeaders(exchange, key), ...failure },
+  };
   return new Promise((resolve, reject) => {
-    const letter = new Letter(to, to.queue!, raw.content, {
-      ...raw.properties,
-      mandatory: true,
-      deliveryMode: 2,
-      messageId,
-      expiration: undefined,
-      userId: undefined,
-      headers: {
-        ...copyHeaders(raw.properties),
-        "x-original-exchange": exchange,
-        "x-original-routing-key": key,
-        ...failure,
-      },
-    }, { finished: (_, error) => error ? reject(error) : resolve(messageId) });
-    letter.hold = hold;
-    context.outbox.add(letter);
-    hold?.retain();
+    const onFinish = (error: unknown) => error ? reject(error) : resolve(messageId);
+    context.outbox.add(new Letter(to, to.queue!, raw.content, properties, onFinish), hold);
   });
 }
 

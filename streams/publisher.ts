@@ -3,8 +3,8 @@ import type { Context } from "./context.ts";
 import { WarrenError } from "./errors.ts";
 import type { MessageHeaders } from "./headers.ts";
 import { currentHold, type Hold } from "./hold.ts";
-import type { Letter, Sender, SendOptions } from "./letter.ts";
-import { claim, holdOf, type Message } from "./message.ts";
+import type { Letter, SendOptions } from "./letter.ts";
+import { holdOf, type Message, reach } from "./message.ts";
 
 /** Options for every message of a stream. */
 export interface PublisherOptions<T> extends SendOptions {
@@ -44,43 +44,33 @@ export function failHold(hold: Hold | undefined, error: unknown): boolean {
   return false;
 }
 
+/** Hears how one publish ended. There is no letter if the message couldn't be encoded. */
+export type Report = (error: unknown, letter: Letter | undefined, hold: Hold | undefined) => void;
+
 /** It extends `Subscriber` because a plain Observer has no way to unsubscribe from its source. */
-export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Publisher<T>, Sender {
+export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Publisher<T> {
   #done = Promise.withResolvers<PublisherTotals>();
+  readonly done: Promise<PublisherTotals> = this.#done.promise;
   #totals = { published: 0, unrouted: 0 };
   #pending = 0;
   #failure: { error: unknown } | undefined;
-  #post: (value: T | Message<T>, hold: Hold | undefined, sender: Sender) => void;
 
   constructor(
-    context: Context,
-    post: (value: T | Message<T>, hold: Hold | undefined, sender: Sender) => void,
+    { publishers }: Context,
+    private post: (value: T | Message<T>, hold: Hold | undefined, report: Report) => void,
   ) {
     super();
-    this.#post = post;
-    context.publishers.add(this);
+    publishers.add(this);
     this.add(() => {
-      context.publishers.delete(this);
+      publishers.delete(this);
       this.#conclude();
     });
   }
 
-  get done(): Promise<PublisherTotals> {
-    return this.#done.promise;
-  }
-
   override next(value: T | Message<T>): void {
     if (this.closed) return holdOf(value)?.abandon();
-    const hold = claim(value);
     this.#pending++;
-    try {
-      this.#post(value, hold, this);
-    } catch (error) {
-      this.#pending--;
-      if (!failHold(hold, error)) this.error(error);
-    } finally {
-      hold?.release();
-    }
+    this.post(value, reach(value), this.#report);
   }
 
   override error(error: unknown): void {
@@ -90,14 +80,14 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
     this.unsubscribe();
   }
 
-  finished(letter: Letter, error: unknown): void {
+  #report: Report = (error, letter, hold) => {
     this.#pending--;
     if (!error) {
       this.#totals.published++;
-      if (!letter.routed) this.#totals.unrouted++;
-    } else if (!failHold(letter.hold, error)) this.error(error);
+      if (!letter!.routed) this.#totals.unrouted++;
+    } else if (!failHold(hold, error)) this.error(error);
     this.#conclude();
-  }
+  };
 
   #conclude(): void {
     if (!this.closed || this.#pending > 0) return;

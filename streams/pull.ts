@@ -54,13 +54,12 @@ async function read<T>(
   subscriber: Subscriber<T>,
   onEnd: () => void,
 ): Promise<unknown> {
-  const hasRoom = () => window.taken < window.size;
   for (let count = 1; !subscriber.closed; count++) {
     const step = iterator.next();
     const { done, value } = step instanceof Promise ? await step : step;
     if (done) return onEnd();
     emit(subscriber, value, new Hold(window));
-    if (!hasRoom()) await window.until(hasRoom);
+    if (!window.hasRoom()) await window.until(window.hasRoom);
     // A source that nothing holds would otherwise starve heartbeats and timers.
     if (count % 4096 === 0) await setImmediate();
   }

@@ -59,6 +59,10 @@ export function originOf({ fields, properties }: RawMessage): { exchange: string
   };
 }
 
+export function originHeaders(exchange: string, key: string): Table {
+  return { "x-original-exchange": exchange, "x-original-routing-key": key };
+}
+
 export function deathOf(headers: Table | undefined): Death | undefined {
   return (headers?.["x-death"] as Death[] | undefined)?.[0];
 }

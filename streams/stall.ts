@@ -11,6 +11,8 @@ const ADVICE = {
   dropped:
     "deliveries are not being acknowledged. Use where() in place of filter(), mapBody() in " +
     "place of map(), and end with handle() or a publisher, or call ack().",
+  overdue: "work was still under way drainTimeout after take() or unsubscribe ended the " +
+    "subscription, so its deliveries went back. Use the limit option, which has no deadline.",
   late: "a delivery reached an operator after it was settled, so a failure there would lose it. " +
     "After share(), each branch must reach handle() or a publisher synchronously.",
 };

@@ -3,6 +3,7 @@ import { type Connection, replyText } from "./amqp/connection.ts";
 import { Feed } from "./amqp/feed.ts";
 import type { Codec } from "./codec.ts";
 import type { Context } from "./context.ts";
+import { Deque } from "./deque.ts";
 import { checkIntegers, quote, WarrenError } from "./errors.ts";
 import { PREFETCH, Window } from "./hold.ts";
 import type { RawMessage } from "./raw.ts";
@@ -51,6 +52,8 @@ export abstract class Subscription {
   /** When the subscription was last known to be missing nothing. */
   protected soundAt: Date = new Date();
   #bound = Promise.withResolvers<void>();
+  /** What the broker sent while a publisher with a full buffer had taken up the window. */
+  #early = new Deque<[RawMessage, Feed]>();
   #everBound = false;
   #stopped = new AbortController();
   #attached: { connection: Connection; queue: string } | undefined;
@@ -138,7 +141,23 @@ export abstract class Subscription {
     this.remaining = 0;
     this.#stopped.abort();
     this.#bound.resolve();
+    for (const [raw, feed] of this.#early.drain()) this.receive(raw, feed);
     this.feed?.flush();
+  }
+
+  #arrive(raw: RawMessage, feed: Feed): void {
+    const inTurn = this.#early.size === 0 && this.window.hasRoom();
+    if (inTurn || this.remaining === 0) return this.receive(raw, feed);
+    this.#early.push([raw, feed]);
+    if (this.#early.size === 1) this.#catchUp();
+  }
+
+  async #catchUp(): Promise<void> {
+    while (this.#early.size > 0) {
+      await this.window.until(this.window.hasRoom);
+      const next = this.#early.shift();
+      if (next) this.receive(...next);
+    }
   }
 
   #gatePublishes(exchange: string): void {
@@ -186,7 +205,7 @@ export abstract class Subscription {
     if (this.#everBound) this.resumed();
     else this.soundAt = new Date();
     // What is still held from earlier channels counts, or each reconnect could add a windowful.
-    await abortable(window.until(() => window.taken < window.size), this.#stopped.signal)
+    await abortable(window.until(window.hasRoom), this.#stopped.signal)
       .catch(() => {});
     // After take(), what the last subscriber didn't use must be back in the queue first.
     for (const { source, remaining, feed } of this.context.subscriptions) {
@@ -195,8 +214,8 @@ export abstract class Subscription {
     const feed: Feed = new Feed(await connection.channel(), {
       queue,
       prefetch: window.size,
-      wanted: () => this.wanted(),
-      deliver: (raw) => this.receive(raw, feed),
+      wanted: () => Math.max(0, this.wanted() - this.#early.size),
+      deliver: (raw) => this.#arrive(raw, feed),
     });
     this.feed = feed;
     this.#attached = { connection, queue };

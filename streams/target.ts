@@ -3,9 +3,11 @@ import type { Context } from "./context.ts";
 import { WarrenError } from "./errors.ts";
 import { currentHold, type Hold } from "./hold.ts";
 import { checkSendOptions, compose } from "./letter.ts";
-import type { Destination, Letter, PublishOptions, Sender } from "./letter.ts";
-import { envelopeOf, holdOf, type Message } from "./message.ts";
+import type { Destination, Letter, PublishOptions } from "./letter.ts";
+import { envelopeOf, holdOf, type Message, ticketOf } from "./message.ts";
 import { failHold, type Publisher, type PublisherOptions, StreamPublisher } from "./publisher.ts";
+import type { Report } from "./publisher.ts";
+import { ACKED } from "./ticket.ts";
 
 /** The broker's confirm of one message. */
 export interface Receipt {
@@ -39,31 +41,22 @@ export class Target<T> {
    */
   publish(body: T | Message<T>, options: PublishOptions = {}): Promise<Receipt> {
     const { signal } = options;
-    const hold = holdOf(body)?.retain();
+    const hold = holdOf(body);
     const emitting = hold === currentHold();
     return new Promise((resolve, reject) => {
-      let letter: Letter;
-      const abort = () => this.#context.outbox.finish(letter, this.#aborted(signal));
-      const fail = (error: unknown) => {
-        if (emitting || hold?.handlers === 0) failHold(hold, error);
-        reject(error);
-      };
-      try {
+      const checked = () => {
         if (signal?.aborted) throw this.#aborted(signal);
         checkSendOptions(options);
-        letter = this.#post(body, options, hold, {
-          finished({ properties, routed }, error) {
-            signal?.removeEventListener("abort", abort);
-            if (error) fail(error);
-            else resolve({ id: properties.messageId, routed });
-          },
-        });
-        signal?.addEventListener("abort", abort);
-      } catch (error) {
-        fail(error);
-      } finally {
-        hold?.release();
-      }
+        return options;
+      };
+      const abort = () => this.#context.outbox.finish(letter!, this.#aborted(signal));
+      signal?.addEventListener("abort", abort);
+      const letter = this.#post(body, hold, checked, (error, letter) => {
+        signal?.removeEventListener("abort", abort);
+        if (!error) return resolve({ id: letter!.properties.messageId, routed: letter!.routed });
+        if (emitting || hold?.handlers === 0) failHold(hold, error);
+        reject(error);
+      });
     });
   }
 
@@ -74,48 +67,53 @@ export class Target<T> {
   publisher(options: PublisherOptions<T> = {}): Publisher<T> {
     checkSendOptions(options);
     const { key, headers } = options;
-    const optionsFor = (value: T | Message<T>): PublishOptions => {
-      if (typeof key !== "function" && typeof headers !== "function") {
-        return options as PublishOptions;
-      }
-      const body = (envelopeOf(value) ? (value as Message<T>).body : value) as T;
-      return {
-        ...options,
-        key: typeof key === "function" ? key(body) : key,
-        headers: typeof headers === "function" ? headers(body) : headers,
-      };
-    };
+    const fixed = typeof key !== "function" && typeof headers !== "function";
+    const optionsFor = fixed ? () => options as PublishOptions : (body: T) => ({
+      ...options,
+      key: typeof key === "function" ? key(body) : key,
+      headers: typeof headers === "function" ? headers(body) : headers,
+    });
     return new StreamPublisher<T>(
       this.#context,
-      (value, hold, sender) => this.#post(value, optionsFor(value), hold, sender),
+      (value, hold, report) => this.#post(value, hold, optionsFor, report),
     );
   }
 
+  /** Holds `hold` until the message is confirmed or has failed. It never throws, but reports. */
   #post(
     value: T | Message<T>,
-    options: PublishOptions,
     hold: Hold | undefined,
-    sender: Sender,
-  ): Letter {
+    optionsFor: (body: T) => PublishOptions,
+    report: Report,
+  ): Letter | undefined {
     const { outbox, binding, tracer } = this.#context;
-    const letter = compose(this.#destination, this.#codec, value, options, sender);
-    letter.hold = hold?.retain();
-    letter.endSpan = tracer?.publish({
-      destination: this.name,
-      key: letter.key,
-      id: letter.properties.messageId,
-      size: letter.content.length,
-      headers: letter.properties.headers ??= {},
-      cause: hold?.message ?? (envelopeOf(value) && value as Message<T>),
-    });
-    try {
-      outbox.add(letter, binding.get(letter.to.exchange));
-    } catch (error) {
-      letter.endSpan?.(error);
+    const message = envelopeOf(value) && value as Message<T>;
+    const ticket = ticketOf(value);
+    let endSpan: ((error: unknown) => void) | undefined;
+    const finish = (error: unknown, letter?: Letter) => {
+      endSpan?.(error);
+      // Before the release, so that a failure can still decide what becomes of a delivery.
+      report(error, letter, hold);
+      if (!error) ticket?.decide(ACKED);
       hold?.release();
-      throw error;
+    };
+    hold?.retain();
+    try {
+      const options = optionsFor(message ? message.body : value as T);
+      const letter = compose(this.#destination, this.#codec, value, options, finish);
+      endSpan = tracer?.publish({
+        destination: this.name,
+        key: letter.key,
+        id: letter.properties.messageId,
+        size: letter.content.length,
+        headers: letter.properties.headers ??= {},
+        cause: hold?.message ?? message,
+      });
+      outbox.add(letter, hold, binding.get(letter.to.exchange));
+      return letter;
+    } catch (error) {
+      finish(error || new Error(`The key or headers function threw ${error}.`));
     }
-    return letter;
   }
 
   #aborted(signal: AbortSignal | undefined): WarrenError {

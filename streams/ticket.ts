@@ -28,25 +28,19 @@ export interface Issuer {
 export class Ticket extends Hold {
   /** Whether a Warren operator or publisher has received it, or anything made from it. */
   reached = false;
+  settled = false;
   #outcome: Outcome | undefined;
-  #settled = false;
 
   constructor(window: Window, readonly issuer: Issuer, readonly tag: number) {
     super(window);
   }
 
   override get lost(): boolean {
-    return !this.#settled && this.issuer.lost;
+    return !this.settled && this.issuer.lost;
   }
 
   override get parks(): boolean {
-    return !this.#settled;
-  }
-
-  /** Notes that the delivery, or something made from it, has come to an operator or publisher. */
-  reach(): void {
-    this.reached = true;
-    if (this.#settled) this.issuer.late();
+    return !this.settled;
   }
 
   decide(outcome: Outcome): void {
@@ -56,7 +50,7 @@ export class Ticket extends Hold {
   }
 
   override fail(error: unknown, attempts: number): boolean {
-    if (this.#settled) return false;
+    if (this.settled) return false;
     // During a shutdown, the shutdown is the likelier cause than the message.
     if (this.window.draining) this.abandon();
     else this.decide({ type: "parked", reason: messageOf(error), attempts });
@@ -68,9 +62,9 @@ export class Ticket extends Hold {
   }
 
   protected override freed(): void {
-    if (this.#settled || this.issuer.lost) return;
+    if (this.settled || this.issuer.lost) return;
     if (!this.#outcome) return this.issuer.undecided(this);
-    this.#settled = true;
+    this.settled = true;
     this.issuer.settle(this, this.#outcome);
   }
 }

@@ -184,5 +184,5 @@ Deno.test("any JSON value, with integers of any size, survives the codec", () =>
     ),
   }));
   const survives = (body) => assert.deepEqual(codec.decode(codec.encode(body)), body);
-  fc.assert(fc.property(value, survives), { seed: 1, numRuns: 300 });
+  return fc.assert(fc.property(value, survives), { seed: 1, numRuns: 300 });
 });

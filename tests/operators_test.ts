@@ -296,3 +296,9 @@ Deno.test("a batch counts places in the window, not values", async () => {
   const batches = pull(numbers(16), { prefetch: 8 }).pipe(handleBatch(() => 0, { size: 4 }), sizes);
   assert.deepEqual(await all(batches), [2, 2]);
 });
+
+Deno.test("a batch of values that share their places doesn't wait for more than can come", async () => {
+  const sizes = handleBatch((values) => values.length, { size: 1000, within: 600_000 });
+  const rows = pull(numbers(50), { prefetch: 10 }).pipe(mergeMap(() => numbers(3)), sizes);
+  assert.equal((await all(rows)).reduce((sum, size) => sum + size), 150);
+});

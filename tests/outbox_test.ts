@@ -16,12 +16,12 @@ function outboxOf(on, bufferBytes = Infinity) {
     add(note, gate) {
       const { to } = note;
       const destination = { id: to, label: to, exchange: to, ...to === "queue" && { queue: to } };
-      const sender = { finished: (_letter, error) => on.finish(note, error) };
-      const letter = new Letter(destination, "", new Uint8Array(note.size), {}, sender);
+      const onFinish = (error) => on.finish(note, error);
+      const letter = new Letter(destination, "", new Uint8Array(note.size), {}, onFinish);
       letter.mandatory = note.kind === "mandatory";
       letters.set(note, letter);
       notes.set(letter, note);
-      outbox.add(letter, gate);
+      outbox.add(letter, undefined, gate);
     },
     connect: () =>
       outbox.connect({

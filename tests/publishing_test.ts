@@ -129,7 +129,7 @@ Deno.test("a relay parks what can never be sent, and goes on", async () => {
 
 Deno.test("behind a publisher that can't send, nothing is acknowledged and the backlog stays", async () => {
   await using proxy = await startProxy(port);
-  await using bus = await open({ bufferBytes: 2000 }, proxy.url), direct = await open();
+  await using bus = await open({}, proxy.url), direct = await open();
   const [from, feed, to] = [unique("from"), unique("feed"), unique("to")];
   proxy.freeze("publishing");
   bus.queue(from).consume({ prefetch: 10 }).pipe(handle((m) => m.body))
@@ -245,4 +245,30 @@ Deno.test("a failed publish that the handler catches or retries parks nothing", 
     await all(from.consume({ limit: 1 }).pipe(handle(handler, { backoff: 0 })));
   }
   assert.deepEqual([bus.stats().acknowledged, await from.parked(), await to.depth()], [2, [], 2]);
+});
+
+Deno.test("a relay waits for room when its results fill bufferBytes, and keeps its order", async () => {
+  await using bus = await open({ bufferBytes: 1_000_000 });
+  const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
+  await fill(from, numbers(300));
+  let peak = 0;
+  const publisher = to.publisher();
+  from.consume({ limit: 280 }).pipe(
+    mapBody((n) => `${n}`.padEnd(100_000)),
+    tap(() => peak = Math.max(peak, bus.stats().bufferedBytes)),
+  ).subscribe(publisher);
+  await publisher.done;
+  assert.ok(peak < 1_200_000, `${peak} bytes were buffered`);
+  assert.deepEqual(bodies(await takeFrom(to, 280)).map(Number), numbers(280));
+  assert.ok((await takeFrom(from, 20)).every((message) => !message.redelivered));
+});
+
+Deno.test("a message that is forwarded to a work queue keeps its key", async () => {
+  await using bus = await open();
+  const [topic, queue] = [bus.topic(unique("events")), bus.queue(unique("work"))];
+  topic.listen({ limit: 1 }).subscribe(queue.publisher());
+  await queue.publish("x", { key: "given" });
+  await topic.publish("y", { key: "order.paid" });
+  const got = (await takeFrom(queue, 2)).map((m) => [m.exchange, m.key]);
+  assert.deepEqual(got, [["", "given"], [topic.name, "order.paid"]]);
 });

@@ -103,7 +103,7 @@ Deno.test("any body and any headers survive a record", () => {
   const spaced = fc.jsonValue().map((value) => JSON.stringify(value, null, 1));
   const texts = fc.oneof(fc.json(), spaced, fc.string({ unit: "binary" }));
   const body = fc.oneof(fc.uint8Array(), texts.map((text) => new TextEncoder().encode(text)));
-  fc.assert(
+  return fc.assert(
     fc.property(
       body,
       table,

@@ -154,3 +154,13 @@ Deno.test("singleActive gives every message to one consumer, and then to the nex
   await until(() => second.length === 1);
   assert.deepEqual([first, second], [numbers(10), [10]]);
 });
+
+Deno.test("work that outlasts drainTimeout after take() goes back, and is reported", async () => {
+  await using bus = await open({ drainTimeout: 100 });
+  const queue = bus.queue(unique("work"));
+  await fill(queue, numbers(2));
+  queue.consume().pipe(take(2), handle(() => gate())).subscribe();
+  await until(() => bus.saw("stalled").length > 0);
+  assert.match(bus.saw("stalled")[0].message, /Use the limit option/);
+  await depthBecomes(queue, 2);
+});

@@ -6,6 +6,7 @@ import type { Outbox, Wire } from "../outbox.ts";
 import { backoffDelay, sleep } from "../time.ts";
 import { closing, type Connection, explain, replyCode } from "./connection.ts";
 import type { Link } from "./link.ts";
+import { bare, type BareChannel } from "./patches.ts";
 
 /** Keeps `outbox` supplied with a channel until the link is closed. */
 export async function supplyChannels(
@@ -34,7 +35,7 @@ export async function supplyChannels(
 /** One publishing channel: matches the broker's confirms and returns to the letters sent on it. */
 class Confirms implements Wire {
   #connection: Connection;
-  #channel: ConfirmChannel;
+  #channel: BareChannel;
   #outbox: Outbox;
   /** By sequence number, which the broker counts from 1. */
   #sent = new Map<number, Letter>();
@@ -43,7 +44,7 @@ class Confirms implements Wire {
 
   constructor(connection: Connection, channel: ConfirmChannel, outbox: Outbox) {
     this.#connection = connection;
-    this.#channel = channel;
+    this.#channel = bare(channel);
     this.#outbox = outbox;
     channel.on("ack", ({ deliveryTag, multiple }) => this.#answer(deliveryTag, multiple, true));
     channel.on("nack", ({ deliveryTag, multiple }) => this.#answer(deliveryTag, multiple, false));
@@ -59,12 +60,10 @@ class Confirms implements Wire {
   }
 
   send(letter: Letter): void {
-    this.#channel.publish(
-      letter.to.exchange,
-      letter.key,
-      asBuffer(letter.content),
-      letter.properties,
-    );
+    const { to, key, properties, content } = letter;
+    // Always mandatory, because only a return tells that a confirmed message reached no queue.
+    const fields = { exchange: to.exchange, routingKey: key, mandatory: true };
+    this.#channel.sendMessage(fields, properties, asBuffer(content));
     letter.routed = true;
     this.#sent.set(++this.#lastSent, letter);
   }

@@ -91,14 +91,17 @@ export class Connection {
     return (await this.#model.createConfirmChannel()).on("error", () => {});
   }
 
-  /** Runs requests on a shared channel, one caller at a time, since a refusal closes it. */
-  ask<T>(request: (channel: Channel) => Promise<T>): Promise<T> {
+  /**
+   * Runs requests on a shared channel, one caller at a time, since a refusal closes it. `action`
+   * completes "Cannot …" in the error.
+   */
+  ask<T>(action: string, request: (channel: Channel) => Promise<T>): Promise<T> {
     const answer = this.#turn.then(async () => {
       this.#shared ??= (await this.channel()).on("close", () => this.#shared = undefined);
       return request(this.#shared);
     });
     this.#turn = answer.catch(() => {});
-    return answer;
+    return answer.catch((error) => Promise.reject(explain(error, action)));
   }
 
   close(): Promise<unknown> {
@@ -120,11 +123,12 @@ export function closing(channel: Channel): Promise<unknown> {
 
 /** The AMQP reply code of a broker's refusal. */
 export function replyCode(error: unknown): unknown {
-  return (error as { code?: unknown } | undefined)?.code;
+  return ((error instanceof WarrenError ? error.cause : error) as { code?: unknown })?.code;
 }
 
 /** The broker's own words, without amqplib's preamble. */
 export function replyText(error: unknown): string {
+  if (error instanceof WarrenError && replyCode(error)) error = error.cause;
   return /with message "(?:[A-Z_]+ - )?(.*)"$/s.exec(messageOf(error))?.[1] ?? messageOf(error);
 }
 

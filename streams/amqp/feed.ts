@@ -60,12 +60,13 @@ export class Feed {
     setImmediate(() => this.flush());
   }
 
-  /** Sends what is settled, first stopping a consumer that could otherwise get too much. */
+  /** Sends what is settled, first replacing a consumer that would get too much, or nothing. */
   flush(): void {
     this.#flushDue = false;
     if (this.lost || this.#restarting) return;
     const wanted = this.#options.wanted();
-    if (this.#consumerTag && (wanted === 0 || this.#credit + this.#ledger.unsent > wanted)) {
+    const tooMuch = wanted === 0 || this.#credit + this.#ledger.unsent > wanted;
+    if (this.#consumerTag ? tooMuch : this.started && wanted > 0) {
       // This fails only when the channel closes, which `ended` reports.
       return void this.#restart().catch(() => {});
     }
@@ -106,9 +107,13 @@ export class Feed {
 
   /** A consumer's prefetch is fixed, so the way to lower it is to start another. */
   #restart(): Promise<void> {
-    return this.#restarting = this.#replaceConsumer().finally(() => {
+    return this.#restarting = this.#replaceConsumer().then(() => {
       this.#restarting = undefined;
       this.flush();
+    }, (error) => {
+      this.#restarting = undefined;
+      this.#shut();
+      throw error;
     });
   }
 

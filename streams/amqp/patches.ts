@@ -3,7 +3,7 @@ import type { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
 import process from "node:process";
 import type { Readable } from "node:stream";
-import type { ChannelModel } from "amqplib";
+import type { ChannelModel, ConfirmChannel } from "amqplib";
 import type { Table } from "../headers.ts";
 
 interface Internals {
@@ -20,6 +20,15 @@ export function patch(model: ChannelModel): void {
   writeOncePerTick(connection.stream);
   retireChannelNumbers(connection);
   keepLongHeaders(connection);
+}
+
+export interface BareChannel {
+  sendMessage(fields: object, properties: object, content: Buffer): void;
+}
+
+/** Skips amqplib's copy of each message's options, and its own record of what is unconfirmed. */
+export function bare(channel: ConfirmChannel): BareChannel {
+  return channel.removeAllListeners("ack").removeAllListeners("nack") as unknown as BareChannel;
 }
 
 /** amqplib makes a system call for every frame. */

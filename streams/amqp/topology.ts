@@ -2,7 +2,7 @@ import type { Binding, ExchangeSpec, QueueSpec } from "../declarations.ts";
 import { parkedSpec } from "../declarations.ts";
 import { quote, WarrenError } from "../errors.ts";
 import type { Table } from "../headers.ts";
-import { type Connection, explain, replyCode, replyText } from "./connection.ts";
+import { type Connection, replyCode, replyText } from "./connection.ts";
 
 /** Resolves with `undefined` in place of the broker's "not found". */
 function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
@@ -11,20 +11,13 @@ function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
 
 /** How many messages are ready in a queue, or `undefined` if there is no such queue. */
 export async function depthOf(connection: Connection, queue: string): Promise<number | undefined> {
-  try {
-    const answer = await unlessMissing(connection.ask((channel) => channel.checkQueue(queue)));
-    return answer?.messageCount;
-  } catch (error) {
-    throw explain(error, `use queue ${quote(queue)}`);
-  }
+  const answer = connection.ask(`use queue ${quote(queue)}`, (it) => it.checkQueue(queue));
+  return (await unlessMissing(answer))?.messageCount;
 }
 
 export async function exchangeExists(connection: Connection, name: string): Promise<boolean> {
-  try {
-    return !!await unlessMissing(connection.ask((channel) => channel.checkExchange(name)));
-  } catch (error) {
-    throw explain(error, `use exchange ${quote(name)}`);
-  }
+  const answer = connection.ask(`use exchange ${quote(name)}`, (it) => it.checkExchange(name));
+  return !!await unlessMissing(answer);
 }
 
 /** AMQP can't ask about an exchange or queue, but a refused declaration names one difference. */
@@ -41,7 +34,7 @@ function differenceIn(error: unknown): { name: string; value: unknown } | undefi
 function mismatch(what: string, error: unknown): WarrenError {
   const message = `Cannot use ${what}, which exists with other settings: ${replyText(error)}. ` +
     "Ask for what is there, or use another name.";
-  return new WarrenError("MISMATCH", message, error);
+  return new WarrenError("MISMATCH", message, (error as Error).cause);
 }
 
 /** Creates or adopts an exchange, and tells what could be learned of it. */
@@ -57,14 +50,14 @@ export async function declareExchange(
   }
   const type = spec.type ?? spec.createAs ?? "fanout";
   try {
-    await connection.ask((channel) => channel.assertExchange(name, type, { durable }));
+    await connection.ask(`create ${what}`, (it) => it.assertExchange(name, type, { durable }));
     return { type, durable };
   } catch (error) {
     if (replyCode(error) === 403 && await exchangeExists(connection, name)) {
       return { type: spec.type };
     }
     const difference = differenceIn(error);
-    if (!difference) throw explain(error, `create ${what}`);
+    if (!difference) throw error;
     // The broker compares the type first and durability second.
     if (difference.name !== "type") {
       return { type, durable: durable !== (difference.name === "durable") };
@@ -84,16 +77,17 @@ export async function declareQueue(connection: Connection, spec: QueueSpec): Pro
 
   // To compare what was asked for, go along with each other difference that the broker names.
   const settings: Table = { durable: spec.durable, ...spec.arguments };
+  const action = `${exists ? "use" : "create"} ${what}`;
   const adopted = new Set<string>();
   while (true) {
     const { durable, auto_delete, ...rest } = settings;
     const options = { durable: !!durable, autoDelete: !!auto_delete, arguments: rest };
     try {
-      return void await connection.ask((channel) => channel.assertQueue(spec.name, options));
+      return void await connection.ask(action, (it) => it.assertQueue(spec.name, options));
     } catch (error) {
       if (exists && replyCode(error) === 403) return;
       const difference = differenceIn(error);
-      if (!difference) throw explain(error, `${exists ? "use" : "create"} ${what}`);
+      if (!difference) throw error;
       if (spec.explicit.includes(difference.name)) throw mismatch(what, error);
       if (adopted.has(difference.name)) return;
       adopted.add(difference.name);
@@ -105,11 +99,8 @@ export async function declareQueue(connection: Connection, spec: QueueSpec): Pro
 /** Makes a queue that goes with its connection, or with its consumer once it has had one. */
 export async function declareTemporaryQueue(connection: Connection, args: Table): Promise<string> {
   const options = { exclusive: true, autoDelete: true, durable: false, arguments: args };
-  try {
-    return (await connection.ask((channel) => channel.assertQueue("", options))).queue;
-  } catch (error) {
-    throw explain(error, "create a temporary queue");
-  }
+  return (await connection.ask("create a temporary queue", (it) => it.assertQueue("", options)))
+    .queue;
 }
 
 export async function changeBindings(
@@ -119,12 +110,9 @@ export async function changeBindings(
   exchange: string,
   bindings: Binding[],
 ): Promise<void> {
-  try {
-    for (const { key, headers } of bindings) {
-      await connection.ask((channel) => channel[`${verb}Queue`](queue, exchange, key, headers));
-    }
-  } catch (error) {
-    throw explain(error, `${verb} queue ${quote(queue)} and exchange ${quote(exchange)}`);
+  const action = `${verb} queue ${quote(queue)} and exchange ${quote(exchange)}`;
+  for (const { key, headers } of bindings) {
+    await connection.ask(action, (it) => it[`${verb}Queue`](queue, exchange, key, headers));
   }
 }
 
@@ -133,11 +121,8 @@ export async function remove(
   kind: "Queue" | "Exchange",
   name: string,
 ): Promise<void> {
-  try {
-    await connection.ask<unknown>((channel) => channel[`delete${kind}`](name));
-  } catch (error) {
-    throw explain(error, `delete ${kind.toLowerCase()} ${quote(name)}`);
-  }
+  const action = `delete ${kind.toLowerCase()} ${quote(name)}`;
+  await connection.ask<unknown>(action, (it) => it[`delete${kind}`](name));
 }
 
 /** Deletes a temporary queue. If that fails, the connection is gone, and the queue with it. */

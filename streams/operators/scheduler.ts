@@ -1,6 +1,6 @@
 import { checkIntegers, invalid, WarrenError } from "../errors.ts";
 import { currentHold, Hold, type Window } from "../hold.ts";
-import { claim, ticketOf } from "../message.ts";
+import { reach, ticketOf } from "../message.ts";
 import { asyncScheduler, Observable, type OperatorFunction } from "../rx.ts";
 import { type Subscriber, Subscription } from "../rx.ts";
 import { ACKED } from "../ticket.ts";
@@ -113,7 +113,7 @@ class Scheduler<T> implements Owner<T> {
   }
 
   #receive(value: T): void {
-    const hold = this.policy.latest ? shadowHold() : claim(value);
+    const hold = this.policy.latest ? shadowHold() : reach(value)?.retain();
     const item = new Item(value, hold);
     this.#items++;
     if (hold) hold.handlers++;

@@ -26,17 +26,18 @@ export function step<T, U, R>(
     new Observable((subscriber) => {
       subscribeWithin(source, subscriber, {
         next(value) {
+          const hold = holdOf(value);
           let result: U;
           try {
             result = fn(value);
           } catch (error) {
-            if (!holdOf(value)?.fail(error, 1)) subscriber.error(error);
+            if (!hold?.fail(error, 1)) subscriber.error(error);
             return;
           }
           if (!isThenable(result)) return pass(value, result, subscriber);
           // The fault is the program's, so parking message after message would be no help.
           result.then(undefined, () => {});
-          holdOf(value)?.abandon();
+          hold?.abandon();
           subscriber.error(invalid(`${name}() is synchronous, but got a promise. Use handle().`));
         },
         error: (error) => subscriber.error(error),
