@@ -1,5 +1,7 @@
 import { Buffer, isUtf8 } from "node:buffer";
 import { unzipSync } from "node:zlib";
+// It holds only types, but `deno pack` lists a dependency only if it is imported at run time.
+import "@standard-schema/spec";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { messageOf, WarrenError } from "./errors.ts";
 import { parseJson, stringifyJson } from "./json.ts";

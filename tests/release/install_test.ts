@@ -1,0 +1,58 @@
+import assert from "node:assert/strict";
+import { mkdtempDisposableSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { pathToFileURL } from "node:url";
+import { url } from "../support/broker.ts";
+import { until } from "../support/helpers.ts";
+import { root, start } from "../support/process.ts";
+
+const deno = Deno.execPath();
+
+/** An empty project, with a clone of the last commit in `warren`. */
+async function project() {
+  const folder = mkdtempDisposableSync(`${tmpdir()}/warren-install-`);
+  const run = async (where, command, ...args) => {
+    const { code, out, err } = await start(command, args, { cwd: `${folder.path}/${where}` }).ended;
+    assert.equal(code, 0, `${command} ${args.join(" ")}\n${err}`);
+    return out;
+  };
+  await run(".", "git", "clone", pathToFileURL(root).href, "warren");
+  await Deno.mkdir(`${folder.path}/app`);
+  await Deno.writeTextFile(`${folder.path}/app/deno.json`, "{}");
+  await Deno.copyFile(`${root}/tests/programs/installed.ts`, `${folder.path}/app/main.ts`);
+  return Object.assign(folder, { run });
+}
+
+async function assertMainJobRuns({ run }) {
+  assert.equal(
+    await run("app", deno, "run", "--check", "-N", "main.ts", url),
+    "1.2730 1.2730 1.2730\n",
+  );
+}
+
+Deno.test("the main job runs from the deno pack tarball", async () => {
+  using folder = await project();
+  await folder.run("warren", deno, "pack", "-o", "../app/warren.tgz");
+  await Deno.remove(`${folder.path}/warren`, { recursive: true });
+  await folder.run("app", "npm", "install", "./warren.tgz", "rxjs@7", "zod");
+  await assertMainJobRuns(folder);
+});
+
+Deno.test("the main job runs from a clone, with deno link", async () => {
+  using folder = await project();
+  await folder.run("app", deno, "link", "../warren");
+  await folder.run("app", deno, "add", "npm:rxjs@7", "npm:zod");
+  await assertMainJobRuns(folder);
+});
+
+Deno.test("the main job runs from the scripts, installed with deno install -g", async () => {
+  using folder = await project();
+  const flags = ["-g", "-NR", "--allow-env=AMQP_URL", "-c", "deno.json", "--root", folder.path];
+  await folder.run("warren", deno, "install", ...flags, "-n", "warren-pub", "publisher.ts");
+  await folder.run("warren", deno, "install", ...flags, "-n", "warren-sub", "subscriber.ts");
+  const options = { cwd: `${folder.path}/app`, env: { AMQP_URL: url } };
+  await using subscriber = start(`${folder.path}/bin/warren-sub`, ["-n", "1"], options);
+  await until(() => subscriber.err.includes("Waiting"));
+  await start(`${folder.path}/bin/warren-pub`, ["GBP/USD: 1.2730"], options).ended;
+  assert.equal((await subscriber.ended).out, " [x] Received price update: GBP/USD: 1.2730\n");
+});
