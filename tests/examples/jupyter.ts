@@ -30,7 +30,7 @@ export async function execute(cells, env) {
       env: { ...env, JUPYTER_DATA_DIR: folder, JUPYTER_CONFIG_DIR: folder },
       input: JSON.stringify({
         ...notebook,
-        cells: cells.map((cell, index) => ({ ...cell, id: `${cell.id}-${index}` })),
+        cells: cells.map((cell, index) => ({ ...lingering(cell), id: `${cell.id}-${index}` })),
       }),
     });
     const { code, out, err } = await nbconvert.ended;
@@ -39,6 +39,16 @@ export async function execute(cells, env) {
   } finally {
     await Deno.remove(folder, { recursive: true });
   }
+}
+
+/**
+ * With the Deno kernel, nbconvert now and then loses what a cell shows at its very end, and most
+ * often its final value. A cell can't see its output arrive, so it prints and then pauses.
+ */
+function lingering(cell) {
+  if (cell.cell_type !== "code") return cell;
+  const pause = "\n;await new Promise((resolve) => setTimeout(resolve, 200));";
+  return { ...cell, source: [cell.source, pause].flat() };
 }
 
 export function codeCell(id, source) {

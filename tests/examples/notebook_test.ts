@@ -100,14 +100,14 @@ Deno.test("cells run again and out of order leak nothing, and return on a silent
   const cells = await execute([...beforeFeeds, ...live, ...silent], env);
   const [early, during, after] = [beforeFeeds, live, silent].map((p) => cells.splice(0, p.length));
 
-  assert.equal(shown(find(early, "peek")), "[]");
+  assert.equal(shown(find(early, "peek")), "[]\n");
   assert.ok(barsIn(find(during, "bars")).length > 0);
   assert.match(shown(find(during, "peek")), /fx\.london/);
   assert.match(shown(find(during, "short-chart")), /: [12] bars/);
 
   // A feed that a second run had failed to replace would still be making bars here.
   assert.deepEqual(barsIn(find(after, "bars")), []);
-  assert.equal(shown(find(after, "peek")), "[]");
+  assert.equal(shown(find(after, "peek")), "[]\n");
   assert.equal(shown(find(after, "short-chart")), "EUR/USD: 0 bars");
   assert.deepEqual(JSON.parse(shown(find(after, "inspect"))), {
     queues: 0,
