@@ -17,12 +17,12 @@ for (const [seed, style] of ["mapBody", "handle"].entries()) {
 
     // Moments are counted in messages, so that they fall within the work on any machine.
     const random = seededRandom(seed + 1);
-    const moments = numbers(KILLS).map((n) => (n + random()) * 0.9 * COUNT / KILLS);
+    const moments = numbers(KILLS).map((n) => (n + random()) * 0.8 * COUNT / KILLS);
     for (const moment of moments) {
       await using relay = program("relay", url, from.name, to.name, style);
       await until(() => relay.out.includes("ready") && seen.size >= moment, 120_000);
     }
-    assert.ok(seen.size < COUNT, "the last kill came after the work was done");
+    assert.ok(await from.depth() > 0, "the last kill came after the work was done");
 
     await using relay = program("relay", url, from.name, to.name, style);
     await until(() => seen.size === COUNT, 120_000);
