@@ -5,7 +5,7 @@ import "@standard-schema/spec";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { messageOf, WarrenError } from "./errors.ts";
 import { parseJson, stringifyJson } from "./json.ts";
-import type { RawMessage } from "./raw.ts";
+import { asBuffer, type RawMessage } from "./raw.ts";
 
 /** Turns bodies of type `T` into bytes and back. Both ways are synchronous, and throw to refuse. */
 export interface Codec<T> {
@@ -23,14 +23,17 @@ export interface Codec<T> {
 export type Schema<T> = StandardSchemaV1<unknown, T>;
 
 const MAX_INFLATED = 64 * 1024 * 1024;
-const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 function decodeText(data: Uint8Array, contentType?: string): string {
   const charset = contentType?.includes(";") && /charset\s*=\s*"?([\w-]+)/i.exec(contentType)?.[1];
-  if (!charset || /^utf-?8$/i.test(charset)) return utf8.decode(data);
+  if ((!charset || /^utf-?8$/i.test(charset)) && isUtf8(data)) {
+    // Several times faster than TextDecoder.
+    const text = asBuffer(data).toString();
+    return text.startsWith("\ufeff") ? text.slice(1) : text;
+  }
   // In MIME, the byte order mark decides what "utf-16" means; to TextDecoder it is little-endian.
-  const bigEndian = /^utf-16$/i.test(charset) && data[0] === 0xfe && data[1] === 0xff;
-  return new TextDecoder(bigEndian ? "utf-16be" : charset, { fatal: true }).decode(data);
+  const bigEndian = /^utf-16$/i.test(`${charset}`) && data[0] === 0xfe && data[1] === 0xff;
+  return new TextDecoder(bigEndian ? "utf-16be" : charset || "utf-8", { fatal: true }).decode(data);
 }
 
 /** Strings: sent as UTF-8, and read in the charset that the content type names. */

@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import type { Table } from "./headers.ts";
 
 /** The AMQP properties of a message, other than its headers, id and timestamp. */
@@ -35,6 +36,11 @@ export interface RawMessage {
   content: Uint8Array;
   fields: { deliveryTag: number; redelivered: boolean; exchange: string; routingKey: string };
   properties: RawProperties;
+}
+
+/** The same memory, as a Buffer. */
+export function asBuffer(data: Uint8Array): Buffer {
+  return data instanceof Buffer ? data : Buffer.from(data.buffer, data.byteOffset, data.length);
 }
 
 /** The broker's note of one dead-lettering, in the `x-death` header. The latest comes first. */

@@ -1,8 +1,8 @@
-import { Buffer } from "node:buffer";
 import { isDeepStrictEqual } from "node:util";
 import type { ConfirmChannel, Message } from "amqplib";
 import type { Destination, Letter } from "../letter.ts";
 import type { Outbox, Wire } from "../outbox.ts";
+import { asBuffer } from "../raw.ts";
 import { backoffDelay, sleep } from "../time.ts";
 import { closing, type Connection, explain, replyCode } from "./connection.ts";
 import type { Link } from "./link.ts";
@@ -96,8 +96,4 @@ class Confirms implements Wire {
     this.#sent.get(found)!.routed = false;
     this.#lastReturned = found;
   }
-}
-
-function asBuffer(data: Uint8Array): Buffer {
-  return data instanceof Buffer ? data : Buffer.from(data.buffer, data.byteOffset, data.length);
 }
