@@ -1,4 +1,4 @@
-import { fstatSync } from "node:fs";
+import process from "node:process";
 import { UsageError } from "./exit.ts";
 import { type CommonFlags, Flags } from "./flags.ts";
 
@@ -71,9 +71,8 @@ function textOf(flags: Flags, { format, marketData }: CommonFlags): string | und
   if (other && flags.words.length > 0) {
     throw new UsageError(`Words don't go with --${other}. Leave one of them out.`);
   }
-  const stdin = fstatSync(0);
-  const piped = stdin.isFIFO() || stdin.isFile() || stdin.isSocket();
-  if (format === "json" && (other || flags.words.length > 0 || !piped)) {
+  const piped = !other && flags.words.length === 0 && isPiped();
+  if (format === "json" && !piped) {
     throw new UsageError(
       "--format json reads records from a pipe or < FILE. " +
         "To send a JSON body, type --content-type application/json instead.",
@@ -87,4 +86,11 @@ function textOf(flags: Flags, { format, marketData }: CommonFlags): string | und
   if (other || piped) return undefined;
   if (marketData) return "EUR/USD: 1.0855";
   throw new UsageError("There is nothing to send. Type a message, pipe lines in, or use --file.");
+}
+
+/** Unlike `isTerminal`, this also tells /dev/null from input. */
+function isPiped(): boolean {
+  // Not imported, since loading it would add a twentieth to the time of sending one message.
+  const stdin = process.getBuiltinModule("node:fs").fstatSync(0);
+  return stdin.isFIFO() || stdin.isFile() || stdin.isSocket();
 }

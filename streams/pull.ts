@@ -35,6 +35,7 @@ export function pull<T>(
 function iteratorOf<T>(
   source: Iterable<T> | AsyncIterable<T> | ReadableStream<T>,
 ): Iterator<T> | AsyncIterator<T> {
+  if (Symbol.iterator in Object(source)) return (source as Iterable<T>)[Symbol.iterator]();
   if (source instanceof ReadableStream) {
     // Unlike the stream's own iterator, a reader can be cancelled while a read is pending.
     const reader = source.getReader();
@@ -43,9 +44,7 @@ function iteratorOf<T>(
       return: () => reader.cancel().then(() => ({ done: true, value: undefined })),
     };
   }
-  return Symbol.asyncIterator in Object(source)
-    ? (source as AsyncIterable<T>)[Symbol.asyncIterator]()
-    : (source as Iterable<T>)[Symbol.iterator]();
+  return (source as AsyncIterable<T>)[Symbol.asyncIterator]();
 }
 
 async function read<T>(

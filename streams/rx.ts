@@ -4,7 +4,6 @@ import type * as rx from "rxjs";
 import { Observable as ObservableClass } from "rxjs/internal/Observable";
 
 export { asyncScheduler } from "rxjs/internal/scheduler/async";
-export { queueScheduler } from "rxjs/internal/scheduler/queue";
 export { Subject } from "rxjs/internal/Subject";
 export { Subscriber } from "rxjs/internal/Subscriber";
 export { Subscription } from "rxjs/internal/Subscription";

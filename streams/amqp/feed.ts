@@ -12,6 +12,9 @@ import { Ledger } from "./ledger.ts";
  */
 export const SETTLE_TIME = 100;
 
+/** The most milliseconds that a settlement waits for others to share its frame. */
+const MAX_GATHERING = 5;
+
 export interface FeedOptions {
   queue: string;
   prefetch: number;
@@ -57,7 +60,17 @@ export class Feed {
     this.#ledger.finish(tag, requeue);
     if (this.#flushDue) return;
     this.#flushDue = true;
-    setImmediate(() => this.flush());
+    this.#flushAtLull(0, performance.now() + MAX_GATHERING);
+  }
+
+  /** Each frame costs a quorum queue a log entry, so gather while every tick brings more. */
+  #flushAtLull(before: number, deadline: number): void {
+    setImmediate(() => {
+      const { unsent } = this.#ledger;
+      const gathering = unsent > before && unsent < this.#options.prefetch / 4;
+      if (gathering && performance.now() < deadline) this.#flushAtLull(unsent, deadline);
+      else this.flush();
+    });
   }
 
   /** Sends what is settled, first replacing a consumer that would get too much, or nothing. */

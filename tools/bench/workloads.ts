@@ -31,9 +31,9 @@ export const COMPARED: Record<string, Workload> = {
   relay: { kind: "relay", count: 50_000, size: 100, clients },
   fanout1: { kind: "fanout", count: 60_000, size: 100, subscribers: 1, clients },
   fanout10: { kind: "fanout", count: 15_000, size: 100, subscribers: 10, clients },
-  "consume-large": { kind: "consume", count: 5000, size: 65_536, clients },
-  "publish-large": { kind: "publish", count: 5000, size: 65_536, clients },
-  latency: { kind: "latency", count: 4000, size: 100, clients },
+  "consume-large": { kind: "consume", count: 10_000, size: 65_536, clients },
+  "publish-large": { kind: "publish", count: 10_000, size: 65_536, clients },
+  latency: { kind: "latency", count: 8000, size: 100, clients },
 };
 
 /** Each is run as it is, and with ten times the number that it is named after. */
