@@ -13,7 +13,7 @@ await run(publisherFlags, async (bus, flags) => {
   if (flags.unpark) {
     const { id, limit } = flags.unpark;
     const where = (message: { id?: string }) => id === undefined || message.id === id;
-    const count = await bus.queue(queue!.name).unpark({ limit, where });
+    const count = await watchConfirms(bus, bus.queue(queue!.name).unpark({ limit, where }), flags);
     if (count === 0 && id !== undefined) throw new Failure(`No parked message has the id ${id}.`);
     return note(`Returned ${plural(count, "message")} to ${queue!.name}.`);
   }
@@ -26,8 +26,11 @@ await run(publisherFlags, async (bus, flags) => {
   pull(input.messages, { prefetch: 2048 }).subscribe(publisher);
   const { published, unrouted } = await watchConfirms(bus, publisher.done, flags);
 
-  if (input.label === undefined) note(`Sent ${plural(published, "message")}.`);
-  else await print(` [x] Sent ${input.label}`);
+  const summary = `Sent ${plural(published, "message")}`;
+  if (input.label !== undefined && published > 0) await print(` [x] Sent ${input.label}`);
+  else if (input.ended) note(`${summary}.`);
+  else if (flags.stdin === "pipe") note(`${summary}, and stopped before the end of the input.`);
+  else throw new Failure(`${summary}, and stopped before the end of the input.`);
   if (unrouted > 0) {
     note(`Nobody received ${plural(unrouted, "message")}: no queue was bound.`);
   }

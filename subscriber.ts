@@ -1,9 +1,9 @@
 // Prints the messages of an exchange or a queue. See --help.
 import type { Observable } from "rxjs";
 import { handle, type Message } from "./mod.ts";
-import { Failure } from "./cli/exit.ts";
 import { asSent, formatter, parkedFormatter } from "./cli/formats.ts";
 import { stdout } from "./cli/output.ts";
+import { untilBound, untilIdle } from "./cli/idle.ts";
 import { run } from "./cli/run.ts";
 import { subscriberFlags } from "./cli/subscriber_flags.ts";
 import { note } from "./cli/terminal.ts";
@@ -32,12 +32,7 @@ await run(subscriberFlags, async (bus, flags) => {
     .pipe(handle((message) => stdout.write(format(message)), { concurrency: prefetch }))
     .forEach(() => {});
 
-  await Promise.race([done, bus.ready()]);
+  await Promise.race([done, untilBound(bus, idleTimeout)]);
   note(`Waiting for ${flags.marketData ? "market data" : "messages"}. To exit press CTRL+C`);
-  const idle = stdout.idle(idleTimeout).then(() => {
-    if (bus.state === "reconnecting") {
-      throw new Failure("Timed out with no connection to the broker.");
-    }
-  });
-  await Promise.race([done, idle]);
+  await Promise.race([done, untilIdle(bus, idleTimeout)]);
 });

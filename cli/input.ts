@@ -15,6 +15,8 @@ export interface Input {
   messages: Iterable<Body> | AsyncIterable<Body>;
   /** What to call the message, if there is only one. */
   label?: string;
+  /** Whether stdin has been read to its end. */
+  ended?: boolean;
 }
 
 export async function readInput(
@@ -22,16 +24,16 @@ export async function readInput(
 ): Promise<Input> {
   if (text !== undefined) return { messages: [text], label: `'${text}'` };
   if (file !== undefined) return await readFile(file);
-  return {
-    messages: readLines(Deno.stdin.readable, (line) => {
-      if (format !== "json" && contentType) return line;
-      if (isUtf8(line)) return format === "json" ? fromRecord(`${line}`) : `${line}`;
-      const advice = format === "json"
-        ? ""
-        : ", or pass --content-type to send the bytes as they are";
-      throw new Error(`it isn't UTF-8. Convert the input${advice}`);
-    }),
+  const parse = (line: Buffer): Body => {
+    if (format !== "json" && contentType) return line;
+    if (isUtf8(line)) return format === "json" ? fromRecord(`${line}`) : `${line}`;
+    const advice = format === "json" ? "" : ", or pass --content-type to send it as it is";
+    throw new Error(`it isn't UTF-8. Convert the input${advice}`);
   };
+  const input: Input = {
+    messages: readLines(Deno.stdin.readable, parse, () => input.ended = true),
+  };
+  return input;
 }
 
 async function readFile(path: string): Promise<Input> {
@@ -58,6 +60,7 @@ async function readFile(path: string): Promise<Input> {
 async function* readLines(
   stream: ReadableStream<Uint8Array>,
   parse: (line: Buffer) => Body,
+  onEnd: () => void,
 ): AsyncGenerator<Body> {
   let number = 1;
   try {
@@ -70,6 +73,7 @@ async function* readLines(
         number++;
       }
     }
+    onEnd();
   } catch (error) {
     throw new Failure(`Cannot send line ${number}: ${(error as Error).message}.`);
   }

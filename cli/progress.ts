@@ -7,9 +7,9 @@ import { plural, status } from "./terminal.ts";
 export async function watchConfirms<T>(
   bus: Bus,
   done: Promise<T>,
-  { text, file, timeout }: PublisherFlags,
+  { stdin, timeout }: PublisherFlags,
 ): Promise<T> {
-  const piped = text === undefined && file === undefined;
+  const piped = stdin !== undefined;
   const stuck = Promise.withResolvers<never>();
   let [confirmed, progressAt] = [0, Date.now()];
   const timer = setInterval(() => {

@@ -25,7 +25,8 @@ const HELP = `Publish to RabbitMQ. Exits 0 only when every message is confirmed.
   -h, --help   --version`;
 
 export interface PublisherFlags extends CommonFlags {
-  /** With neither `text` nor `file`, the messages are the lines of stdin. */
+  /** Set if the messages are the lines of stdin. A pipe may never end, but a file should. */
+  stdin?: "pipe" | "file";
   text?: string;
   file?: string;
   key?: string;
@@ -51,9 +52,12 @@ export function publisherFlags(args: string[]): PublisherFlags {
   flags.exclude("unpark", "file", "header", "content-type", "mandatory", "format");
   flags.exclude("unpark", "transient", "queue-type");
   const common = flags.common(flags.has("key") ? "topic" : "fanout");
+  const given = flags.words.length > 0 || flags.has("file") || flags.has("unpark");
+  const stdin = given ? undefined : stdinKind();
   return {
     ...common,
-    text: textOf(flags, common),
+    stdin,
+    text: textOf(flags, common, stdin !== undefined),
     file: flags.one("file"),
     key: flags.one("key"),
     headers: flags.headers(),
@@ -66,12 +70,15 @@ export function publisherFlags(args: string[]): PublisherFlags {
   };
 }
 
-function textOf(flags: Flags, { format, marketData }: CommonFlags): string | undefined {
+function textOf(
+  flags: Flags,
+  { format, marketData }: CommonFlags,
+  piped: boolean,
+): string | undefined {
   const other = ["file", "unpark"].find((name) => flags.has(name));
   if (other && flags.words.length > 0) {
     throw new UsageError(`Words don't go with --${other}. Leave one of them out.`);
   }
-  const piped = !other && flags.words.length === 0 && isPiped();
   if (format === "json" && !piped) {
     throw new UsageError(
       "--format json reads records from a pipe or < FILE. " +
@@ -89,8 +96,9 @@ function textOf(flags: Flags, { format, marketData }: CommonFlags): string | und
 }
 
 /** Unlike `isTerminal`, this also tells /dev/null from input. */
-function isPiped(): boolean {
+function stdinKind(): PublisherFlags["stdin"] {
   // Not imported, since loading it would add a twentieth to the time of sending one message.
   const stdin = process.getBuiltinModule("node:fs").fstatSync(0);
-  return stdin.isFIFO() || stdin.isFile() || stdin.isSocket();
+  if (stdin.isFile()) return "file";
+  return stdin.isFIFO() || stdin.isSocket() ? "pipe" : undefined;
 }

@@ -6,6 +6,7 @@ import type { Bindings } from "./declarations.ts";
 import { messageOf, WarrenError } from "./errors.ts";
 import { type BusEvent, Reporter } from "./events.ts";
 import { type AnyExchangeOptions, Exchange, type ExchangeOptions } from "./exchange.ts";
+import { cutOff } from "./hold.ts";
 import { Outbox } from "./outbox.ts";
 import { Queue, type QueueOptions } from "./queue.ts";
 import { within } from "./time.ts";
@@ -67,12 +68,13 @@ export class Bus implements AsyncDisposable {
     this.#publishing = publishing;
     this.#context = {
       link: consuming,
-      outbox: new Outbox(bufferBytes, warn),
+      outbox: new Outbox(bufferBytes, warn, () => this.#placesTaken()),
       report,
       counts: { received: 0, acknowledged: 0, requeued: 0, parked: 0, skipped: 0 },
       subscriptions: new Set(),
       publishers: new Set(),
       binding: new Map(),
+      browsing: new Map(),
       closing: false,
       ...shared,
     };
@@ -174,7 +176,7 @@ export class Bus implements AsyncDisposable {
 
     // The last tenth is kept for confirms, so that one stuck handler doesn't cost any.
     const drained = Promise.all([...subscriptions].map((subscription) => subscription.done));
-    for (const subscription of [...subscriptions]) subscription.drain();
+    cutOff(() => [...subscriptions].forEach((subscription) => subscription.drain()));
     await within(drainTimeout * 0.9, drained);
     for (const subscription of subscriptions) subscription.abort();
 
@@ -195,6 +197,10 @@ export class Bus implements AsyncDisposable {
     this.#publishing.destroy();
     this.#reporter.events.complete();
     if (count > 0) throw error;
+  }
+
+  #placesTaken(): number {
+    return [...this.#context.subscriptions].reduce((sum, { window }) => sum + window.taken, 0);
   }
 
   /** Derives the state from the two connections, and reports a change. */

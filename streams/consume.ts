@@ -37,7 +37,7 @@ class Consumer extends Subscription {
 
   protected receive(raw: RawMessage, feed: Feed): void {
     const tag = raw.fields.deliveryTag;
-    if (this.remaining === 0 || feed.lost) return feed.settle(tag, true);
+    if (this.remaining === 0 || feed.lost) return this.#requeue(feed, tag);
     const { codec } = this.source;
     const ticket = new Ticket(this.window, this.#issuerFor(feed), tag);
     this.context.counts.received++;
@@ -70,11 +70,18 @@ class Consumer extends Subscription {
     if (outcome.type === "parked") {
       ticket.retain();
       this.#park(feed, ticket, outcome).finally(() => ticket.release());
+    } else if (outcome.type === "acked") {
+      this.context.counts.acknowledged++;
+      feed.settle(ticket.tag, false);
     } else {
-      this.context.counts[outcome.type === "acked" ? "acknowledged" : "requeued"]++;
-      feed.settle(ticket.tag, outcome.type === "requeued");
+      this.context.counts.requeued++;
+      this.#requeue(feed, ticket.tag);
     }
     this.#stalls.settled(ticket);
+  }
+
+  #requeue(feed: Feed, tag: number): void {
+    if (!this.source.singleActive || this.remaining > 0) feed.settle(tag, true);
   }
 
   async #park(feed: Feed, ticket: Ticket, outcome: Outcome & { type: "parked" }): Promise<void> {
@@ -105,8 +112,12 @@ class Consumer extends Subscription {
     this.window.interrupted.next();
   }
 
+  /**
+   * Cancelling a single active consumer would start the next while this one is at work. So it stays,
+   * and keeps what it won't handle, until closing its channel hands over both at once.
+   */
   protected wanted(): number {
-    return this.remaining;
+    return this.source.singleActive ? Infinity : this.remaining;
   }
 
   /** What was emitted can still be settled, for a while. */

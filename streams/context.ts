@@ -18,6 +18,8 @@ export interface Context {
   publishers: Set<{ unsubscribe(): void }>;
   /** By exchange: resolves when the subscriptions made so far have had their first bind. */
   binding: Map<string, Promise<unknown>>;
+  /** By queue: resolves when the looks at its parked messages so far are over. */
+  browsing: Map<string, Promise<unknown>>;
   /** The first broker's URL, safe to show. */
   url: string;
   closing: boolean;

@@ -68,6 +68,10 @@ export function queueSpec(name: string, settings: QueueSettings): QueueSpec {
   return { name, durable, arguments: { ...defaults, ...asked }, explicit, deadLetters };
 }
 
+export function isSingleActive(spec: QueueSpec): boolean {
+  return spec.arguments["x-single-active-consumer"] === true;
+}
+
 export function parkedSpec(queue: string): QueueSpec {
   // Every look at the queue counts as a delivery. -1 would mean "no limit" only from RabbitMQ 4.0.
   const args = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };

@@ -4,7 +4,7 @@ import * as topology from "./amqp/topology.ts";
 import type { Codec } from "./codec.ts";
 import { consume } from "./consume.ts";
 import type { Context } from "./context.ts";
-import { planBindings, queueSpec } from "./declarations.ts";
+import { isSingleActive, planBindings, queueSpec } from "./declarations.ts";
 import type { Binding, Bindings, ExchangeSpec, ExchangeType } from "./declarations.ts";
 import type { QueueSettings, QueueSpec } from "./declarations.ts";
 import { checkIntegers, checkName, invalid, quote } from "./errors.ts";
@@ -97,11 +97,13 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
    * share the name share the work. A message stays in it until it is acknowledged.
    */
   consume(queueName: string, options?: ConsumeOptions & B): Observable<Delivery<T>> {
+    const spec = queueSpec(queueName, options ?? {});
     return consume(this.#context, {
       name: queueName,
       codec: this.#codec,
       options: options ?? {},
-      ...this.#durableWiring(queueSpec(queueName, options ?? {}), options ?? {}),
+      singleActive: isSingleActive(spec),
+      ...this.#durableWiring(spec, options ?? {}),
     });
   }
 

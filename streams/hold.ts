@@ -15,6 +15,8 @@ export class Window extends Watch {
   taken = 0;
   /** Holds that aren't free yet, including those that take no place. */
   holds = 0;
+  /** Publishes that found the buffer full. The source waits until they are confirmed. */
+  overflows = 0;
   /** The source is shutting down, so work that hasn't started should go back. */
   draining = false;
   /** The time to drain is over. */
@@ -26,7 +28,7 @@ export class Window extends Watch {
     super();
   }
 
-  readonly hasRoom = (): boolean => this.taken < this.size;
+  readonly hasRoom = (): boolean => this.taken < this.size && this.overflows === 0;
 }
 
 /**
@@ -38,12 +40,9 @@ export class Hold {
   message: Message<unknown> | undefined;
   /** How many handlers have it. What they catch is for them to judge. */
   handlers = 0;
-  protected holders = 0;
-  #places: number;
+  holders = 0;
 
-  constructor(readonly window: Window, places = 1) {
-    this.#places = places;
-  }
+  constructor(readonly window: Window, readonly places = 1) {}
 
   /** Whether the work is void, because the broker will deliver it again or the bus has closed. */
   get lost(): boolean {
@@ -52,7 +51,7 @@ export class Hold {
 
   /** Whether holding on slows the source. */
   get slows(): boolean {
-    return this.#places > 0 && this.holders <= MAX_HOLDERS;
+    return this.places > 0 && this.holders <= MAX_HOLDERS;
   }
 
   /** Whether `fail` has somewhere to put the message. */
@@ -60,31 +59,24 @@ export class Hold {
     return false;
   }
 
-  /** How many values of its source it stands for. */
-  get weight(): number {
-    return 1;
+  /** The window of each value that it stands for. */
+  get windows(): Window[] {
+    return [this.window];
   }
 
   retain(): this {
     if (this.holders++ > 0) return this;
     this.window.holds++;
-    this.window.taken += this.#places;
+    this.window.taken += this.places;
     return this;
   }
 
   release(): void {
     if (--this.holders > 0) return;
     this.window.holds--;
-    this.window.taken -= this.#places;
+    this.window.taken -= this.places;
     this.freed();
     this.window.check();
-  }
-
-  /** Takes up the whole window, so that the source waits for this very value. */
-  fillWindow(): void {
-    if (this.#places !== 1) return;
-    this.window.taken += this.window.size - 1;
-    this.#places = this.window.size;
   }
 
   /** A holder's work failed. Returns false if the holder must raise the error itself. */
@@ -120,12 +112,8 @@ export class JointHold extends Hold {
     return this.#parts.some((part) => part.parks);
   }
 
-  override get weight(): number {
-    return this.#parts.reduce((sum, part) => sum + part.weight, 0);
-  }
-
-  override fillWindow(): void {
-    for (const part of this.#parts) part.fillWindow();
+  override get windows(): Window[] {
+    return this.#parts.flatMap((part) => part.windows);
   }
 
   override fail(error: unknown, attempts: number): boolean {
@@ -164,4 +152,17 @@ export function emit<T>(observer: Observer<T>, value: T, hold: Hold | undefined)
     swapHold(outer);
     hold?.release();
   }
+}
+
+let cuttingOff = false;
+
+/** Whether the completion in progress is the doing of `close()`, and so not a stream's true end. */
+export function isCutOff(): boolean {
+  return cuttingOff;
+}
+
+export function cutOff(completeSources: () => void): void {
+  cuttingOff = true;
+  completeSources();
+  cuttingOff = false;
 }

@@ -2,6 +2,7 @@ import type { Connection } from "./amqp/connection.ts";
 import { type Codec, codecFor, encode } from "./codec.ts";
 import { checkIntegers, checkName, WarrenError } from "./errors.ts";
 import { type MessageHeaders, toTable } from "./headers.ts";
+import type { Window } from "./hold.ts";
 import { MESSAGE_MARK } from "./json.ts";
 import { envelopeOf, type Message } from "./message.ts";
 import {
@@ -64,6 +65,8 @@ export class Letter {
   refusals = 0;
   /** It counts against `bufferBytes` alone, since no window bounds its source. */
   unbraked = false;
+  /** The windows that wait for it, because it found the buffer full. */
+  overflowed: Window[] | undefined;
   /** It waits for a subscription to be bound. */
   gated = false;
   /** It is suspected of being refused, so it travels with no other. */
@@ -129,7 +132,8 @@ export function compose<T>(
   checkName("key", key, { empty: true });
   let headers = envelope && copyHeaders(old);
   // The way to a queue is its own name, so any other key travels as it does in parking.
-  if (to.queue !== undefined && (options.key !== undefined || origin?.exchange)) {
+  const keyed = options.key ?? (origin?.exchange || old.headers?.["x-original-routing-key"]);
+  if (to.queue !== undefined && keyed) {
     headers = { ...headers, ...originHeaders(origin?.exchange ?? "", key) };
   }
   const seconds = Math.floor((options.timestamp?.getTime() ?? Date.now()) / 1000);

@@ -10,8 +10,8 @@ export interface Wire {
   send(letter: Letter): void;
 }
 
-/** The letters that wait for one destination. Trouble there doesn't hold up the other lanes. */
-interface Lane {
+/** The letters that wait for one destination. Trouble there doesn't hold up the other routes. */
+interface Route {
   to: Destination;
   letters: Set<Letter>;
   paused: boolean;
@@ -28,9 +28,9 @@ export class Outbox extends Watch {
   bytes = 0;
   readonly counts = { published: 0, unrouted: 0 };
   #letters = new Set<Letter>();
-  #unbrakedBytes = 0;
+  #unbraked = { letters: 0, bytes: 0 };
   #serial = 0;
-  #lanes = new Map<string, Lane>();
+  #routes = new Map<string, Route>();
   #wire: Wire | undefined;
   #declared = new Set<string>();
   #inFlight = 0;
@@ -38,7 +38,12 @@ export class Outbox extends Watch {
   #sealed = false;
   #closed = new AbortController();
 
-  constructor(readonly bufferBytes: number, readonly warn: (message: string) => void) {
+  constructor(
+    readonly bufferBytes: number,
+    readonly warn: (message: string) => void,
+    /** How many messages the bus's subscriptions are working on. */
+    readonly atWork: () => number,
+  ) {
     super();
   }
 
@@ -59,19 +64,22 @@ export class Outbox extends Watch {
         letter.gated = false;
         this.pump();
       });
-    } else if (this.#lanes.size === 0 && this.#declared.has(letter.to.id) && this.#fits(letter)) {
+    } else if (this.#routes.size === 0 && this.#declared.has(letter.to.id) && this.#fits(letter)) {
       return this.#send(letter);
     }
-    this.#laneOf(letter).letters.add(letter);
+    this.#routeOf(letter).letters.add(letter);
     this.pump();
   }
 
   #makeRoom(letter: Letter, hold: Hold | undefined): void {
     if (hold?.slows) {
-      if (this.bytes + letter.size > this.bufferBytes) hold.fillWindow();
+      if (this.bytes + letter.size > this.bufferBytes) letter.overflowed = hold.windows;
+      letter.overflowed?.forEach((window) => window.overflows++);
       return;
     }
-    if (this.#unbrakedBytes > 0 && this.#unbrakedBytes + letter.size > this.bufferBytes) {
+    // Each handler may await one publish. No hold comes with that, but its window bounds it.
+    const { letters, bytes } = this.#unbraked;
+    if (bytes + letter.size > this.bufferBytes && letters >= Math.max(1, this.atWork())) {
       throw new WarrenError(
         "BUFFER_FULL",
         `Cannot publish to ${letter.to.label}: unconfirmed messages fill bufferBytes ` +
@@ -79,35 +87,43 @@ export class Outbox extends Watch {
       );
     }
     letter.unbraked = true;
-    this.#unbrakedBytes += letter.size;
+    this.#unbraked.letters++;
+    this.#unbraked.bytes += letter.size;
   }
 
   /** Ends a letter's journey, wherever it is. Only the first call counts. */
   finish(letter: Letter, error?: unknown): void {
     if (!this.#letters.delete(letter)) return;
-    if (error) this.#lanes.get(letter.to.id)?.letters.delete(letter);
+    if (error) this.#routes.get(letter.to.id)?.letters.delete(letter);
     this.bytes -= letter.size;
-    if (letter.unbraked) this.#unbrakedBytes -= letter.size;
+    if (letter.unbraked) {
+      this.#unbraked.letters--;
+      this.#unbraked.bytes -= letter.size;
+    }
+    letter.overflowed?.forEach((window) => {
+      window.overflows--;
+      window.check();
+    });
     letter.onFinish(error, letter);
     this.check();
   }
 
   /** Sends whatever can be sent now. */
   pump(): void {
-    for (const lane of this.#lanes.values()) {
+    for (const route of this.#routes.values()) {
       if (!this.#wire) return;
-      if (lane.paused) continue;
-      if (lane.letters.size > 0 && !this.#declared.has(lane.to.id)) {
-        this.#declare(lane, this.#wire);
+      if (route.paused) continue;
+      if (route.letters.size > 0 && !this.#declared.has(route.to.id)) {
+        this.#declare(route, this.#wire);
         continue;
       }
-      for (const letter of lane.letters) {
+      for (const letter of route.letters) {
         if (letter.gated) break;
         if (!this.#fits(letter)) return;
-        lane.letters.delete(letter);
+        route.letters.delete(letter);
         this.#send(letter);
       }
-      if (lane.letters.size === 0) this.#lanes.delete(lane.to.id);
+      if (route.letters.size === 0) this.#routes.delete(route.to.id);
     }
   }
 
@@ -129,10 +145,10 @@ export class Outbox extends Watch {
     // A work queue that returns a message has been deleted. Declaring it again mends that.
     if (!accepted || (!letter.routed && letter.to.queue !== undefined)) {
       letter.alone = true;
-      const lane = this.#laneOf(letter);
-      lane.letters.add(letter);
-      if (!lane.paused) {
-        this.#rest(lane, ++letter.refusals, "the broker refuses it: a queue may be full");
+      const route = this.#routeOf(letter);
+      route.letters.add(letter);
+      if (!route.paused) {
+        this.#rest(route, ++letter.refusals, "the broker refuses it: a queue may be full");
       }
     } else if (!letter.routed && letter.mandatory) {
       const message = `No queue is bound to ${letter.to.label} for key ${quote(letter.key)}.`;
@@ -153,7 +169,7 @@ export class Outbox extends Watch {
     if (blamed && letters.length === 1) return this.finish(letters[0], error);
     for (const letter of letters.filter((letter) => this.#letters.has(letter))) {
       letter.alone ||= blamed;
-      this.#laneOf(letter).letters.add(letter);
+      this.#routeOf(letter).letters.add(letter);
     }
   }
 
@@ -181,41 +197,41 @@ export class Outbox extends Watch {
       this.#sentAlone = letter.alone;
     } catch (cause) {
       const message = `Cannot publish to ${letter.to.label}: ${messageOf(cause)}.`;
-      // Later, because its sender may publish again, and the lanes are being walked.
+      // Later, because its sender may publish again, and the routes are being walked.
       queueMicrotask(() => this.finish(letter, new WarrenError("UNENCODABLE", message, cause)));
     }
   }
 
-  #laneOf({ to }: Letter): Lane {
-    const lane = this.#lanes.get(to.id) ?? { to, letters: new Set(), paused: false, failures: 0 };
-    this.#lanes.set(to.id, lane);
-    return lane;
+  #routeOf({ to }: Letter): Route {
+    const route = this.#routes.get(to.id) ?? { to, letters: new Set(), paused: false, failures: 0 };
+    this.#routes.set(to.id, route);
+    return route;
   }
 
-  async #declare(lane: Lane, wire: Wire): Promise<void> {
-    lane.paused = true;
+  async #declare(route: Route, wire: Wire): Promise<void> {
+    route.paused = true;
     try {
-      await wire.declare(lane.to);
+      await wire.declare(route.to);
       if (this.#declared.size >= MAX_DECLARED) this.#declared.clear();
-      if (wire === this.#wire) this.#declared.add(lane.to.id);
+      if (wire === this.#wire) this.#declared.add(route.to.id);
       // Every resend comes by here, so this is where letters get back in order.
-      lane.letters = new Set([...lane.letters].sort((a, b) => a.serial - b.serial));
+      route.letters = new Set([...route.letters].sort((a, b) => a.serial - b.serial));
     } catch (error) {
       if (!(error instanceof WarrenError)) {
-        return this.#rest(lane, ++lane.failures, messageOf(error));
+        return this.#rest(route, ++route.failures, messageOf(error));
       }
-      for (const letter of [...lane.letters]) this.finish(letter, error);
+      for (const letter of [...route.letters]) this.finish(letter, error);
     }
-    lane.paused = false;
+    route.paused = false;
     this.pump();
   }
 
-  async #rest(lane: Lane, failures: number, reason: string): Promise<void> {
-    lane.paused = true;
-    if (failures === 4) this.warn(`Still trying to publish to ${lane.to.label}: ${reason}.`);
+  async #rest(route: Route, failures: number, reason: string): Promise<void> {
+    route.paused = true;
+    if (failures === 4) this.warn(`Still trying to publish to ${route.to.label}: ${reason}.`);
     await sleep(backoffDelay(failures), this.#closed.signal);
-    this.#declared.delete(lane.to.id);
-    lane.paused = false;
+    this.#declared.delete(route.to.id);
+    route.paused = false;
     this.pump();
   }
 }

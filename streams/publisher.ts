@@ -47,30 +47,44 @@ export function failHold(hold: Hold | undefined, error: unknown): boolean {
 /** Hears how one publish ended. There is no letter if the message couldn't be encoded. */
 export type Report = (error: unknown, letter: Letter | undefined, hold: Hold | undefined) => void;
 
+type Post<T> = (value: T | Message<T>, hold: Hold | undefined, report: Report) => void;
+
 /** It extends `Subscriber` because a plain Observer has no way to unsubscribe from its source. */
 export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Publisher<T> {
   #done = Promise.withResolvers<PublisherTotals>();
   readonly done: Promise<PublisherTotals> = this.#done.promise;
+  #context: Context;
+  #post: Post<T>;
   #totals = { published: 0, unrouted: 0 };
   #pending = 0;
+  #completed = false;
   #failure: { error: unknown } | undefined;
 
   constructor(
-    { publishers }: Context,
-    private post: (value: T | Message<T>, hold: Hold | undefined, report: Report) => void,
+    context: Context,
+    post: Post<T>,
   ) {
     super();
-    publishers.add(this);
+    this.#context = context;
+    this.#post = post;
+    context.publishers.add(this);
     this.add(() => {
-      publishers.delete(this);
+      context.publishers.delete(this);
       this.#conclude();
     });
   }
 
   override next(value: T | Message<T>): void {
+    if (this.#completed) this.#warnOfReuse();
     if (this.closed) return holdOf(value)?.abandon();
     this.#pending++;
-    this.post(value, reach(value), this.#report);
+    this.#post(value, reach(value), this.#report);
+  }
+
+  override complete(): void {
+    if (this.#completed) this.#warnOfReuse();
+    this.#completed = true;
+    this.unsubscribe();
   }
 
   override error(error: unknown): void {
@@ -88,6 +102,12 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
     } else if (!failHold(hold, error)) this.error(error);
     this.#conclude();
   };
+
+  #warnOfReuse(): void {
+    const message = "A publisher whose source has completed was used again, and sent nothing. " +
+      "Call publisher() for each source, or merge() the sources.";
+    this.#context.report({ type: "warning", message });
+  }
 
   #conclude(): void {
     if (!this.closed || this.#pending > 0) return;

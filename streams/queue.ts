@@ -3,7 +3,13 @@ import { declareQueue, depthOf, remove } from "./amqp/topology.ts";
 import type { Codec } from "./codec.ts";
 import { consume } from "./consume.ts";
 import type { Context } from "./context.ts";
-import { parkedSpec, type QueueSettings, type QueueSpec, queueSpec } from "./declarations.ts";
+import {
+  isSingleActive,
+  parkedSpec,
+  type QueueSettings,
+  type QueueSpec,
+  queueSpec,
+} from "./declarations.ts";
 import { checkIntegers } from "./errors.ts";
 import type { Delivery } from "./message.ts";
 import { noSuchQueue, type ParkedMessage, queueDestination, visitParked } from "./parking.ts";
@@ -45,6 +51,7 @@ export class Queue<T> extends Target<T> {
       name: this.name,
       codec: this.#codec,
       options,
+      singleActive: isSingleActive(this.#spec),
       declare: (connection) => declareQueue(connection, this.#spec).then(() => this.name),
     });
   }
@@ -60,7 +67,7 @@ export class Queue<T> extends Target<T> {
   async parked({ limit = Infinity }: { limit?: number } = {}): Promise<ParkedMessage<T>[]> {
     checkIntegers({ limit }, 1);
     const messages: ParkedMessage<T>[] = [];
-    await visitParked(this.#context, this.#spec, this.#codec, (m) => messages.push(m) < limit);
+    await this.#visitParked((m) => messages.push(m) < limit);
     return messages;
   }
 
@@ -68,7 +75,7 @@ export class Queue<T> extends Target<T> {
   async unpark({ limit = Infinity, where }: UnparkOptions<T> = {}): Promise<number> {
     checkIntegers({ limit }, 1);
     let count = 0;
-    await visitParked(this.#context, this.#spec, this.#codec, (message, unpark) => {
+    await this.#visitParked((message, unpark) => {
       if (where && !where(message)) return true;
       unpark();
       return ++count < limit;
@@ -83,5 +90,14 @@ export class Queue<T> extends Target<T> {
       await remove(connection, "Queue", this.name);
       if (await depthOf(connection, parked) === 0) await remove(connection, "Queue", parked);
     });
+  }
+
+  /** One look at a time, since each hides from the others what it has fetched. */
+  #visitParked(visit: (message: ParkedMessage<T>, unpark: () => void) => boolean): Promise<void> {
+    const { browsing } = this.#context;
+    const look = () => visitParked(this.#context, this.#spec, this.#codec, visit);
+    const turn = (browsing.get(this.name) ?? Promise.resolve()).then(look, look);
+    browsing.set(this.name, turn);
+    return turn.finally(() => browsing.get(this.name) === turn && browsing.delete(this.name));
   }
 }

@@ -68,6 +68,8 @@ export class StallWatch {
 
   #look(): void {
     this.#timer = undefined;
+    // After an operator such as delay(), a handler may have taken it up after all.
+    for (const ticket of this.undecided) if (ticket.holders > 0) this.undecided.delete(ticket);
     if (this.undecided.size === 0) return;
     const quiet = Date.now() - this.#progressAt;
     this.#timer = setTimeout(() => this.#look(), quiet < PATIENCE ? PATIENCE - quiet : PATIENCE);

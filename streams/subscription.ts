@@ -31,6 +31,7 @@ export interface Source {
   exchange?: string;
   codec: Codec<unknown> | undefined;
   options: SourceOptions;
+  singleActive?: boolean;
   /** Declares and binds, and returns the queue to consume from. */
   declare(connection: Connection): Promise<string>;
   /** Makes sure that the queue is still bound. Tells whether the exchange had been deleted. */
@@ -43,7 +44,7 @@ export abstract class Subscription {
   readonly bound: Promise<void>;
   /** Resolves when it has ended, its work is done and its channel is closed. */
   readonly done: Promise<void>;
-  protected readonly window: Window;
+  readonly window: Window;
   protected feed: Feed | undefined;
   /** How many more messages the subscriber will take. */
   protected remaining: number;
@@ -52,7 +53,7 @@ export abstract class Subscription {
   /** When the subscription was last known to be missing nothing. */
   protected soundAt: Date = new Date();
   #bound = Promise.withResolvers<void>();
-  /** What the broker sent while a publisher with a full buffer had taken up the window. */
+  /** What the broker sent while the window had no room, because a publisher's buffer was full. */
   #early = new Deque<[RawMessage, Feed]>();
   #everBound = false;
   #stopped = new AbortController();
@@ -211,7 +212,11 @@ export abstract class Subscription {
     for (const { source, remaining, feed } of this.context.subscriptions) {
       if (remaining === 0 && source.name === queue) await feed?.flushed();
     }
-    const feed: Feed = new Feed(await connection.channel(), {
+    const channel = await connection.channel().catch((error) => {
+      this.unused(connection, queue);
+      throw error;
+    });
+    const feed: Feed = new Feed(channel, {
       queue,
       prefetch: window.size,
       wanted: () => Math.max(0, this.wanted() - this.#early.size),

@@ -54,6 +54,7 @@ export class Target<T> {
       const letter = this.#post(body, hold, checked, (error, letter) => {
         signal?.removeEventListener("abort", abort);
         if (!error) return resolve({ id: letter!.properties.messageId, routed: letter!.routed });
+        // A handler that awaits this may catch the error or try again, so it has the last word.
         if (emitting || hold?.handlers === 0) failHold(hold, error);
         reject(error);
       });

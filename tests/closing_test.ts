@@ -139,3 +139,29 @@ Deno.test("at the deadline, a handler's endless Observable is unsubscribed", asy
   await ended;
   assert.equal(bus.stats().acknowledged, 0);
 });
+
+Deno.test("a handler whose own source is cut off by close() has not done its work", async () => {
+  await using bus = await open(), watcher = await open();
+  const [orders, prices] = [bus.queue(unique("orders")), bus.fanout(unique("prices"))];
+  await orders.publish("unpriced");
+  orders.consume().pipe(handle(() => prices.listen({ limit: 1 }))).subscribe();
+  await until(() => bus.stats().subscriptions === 2);
+  await bus.close();
+  await depthBecomes(watcher.queue(orders.name), 1);
+});
+
+Deno.test("a handler of listen that is waiting out an outage ends quietly at close()", async () => {
+  await using bus = await open();
+  const [feed, started, failing] = [bus.fanout(unique("feed")), gate(), gate()];
+  const ended = all(
+    feed.listen().pipe(handle(async () => {
+      started.open();
+      throw await failing;
+    }, { attempts: Infinity })),
+  );
+  await feed.publish(1);
+  await started;
+  bus.close();
+  failing.open(new Error("outage"));
+  assert.deepEqual(await ended, []);
+});

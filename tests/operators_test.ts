@@ -302,3 +302,14 @@ Deno.test("a batch of values that share their places doesn't wait for more than 
   const rows = pull(numbers(50), { prefetch: 10 }).pipe(mergeMap(() => numbers(3)), sizes);
   assert.equal((await all(rows)).reduce((sum, size) => sum + size), 150);
 });
+
+Deno.test("a handler may be a generator, which runs to its end before the acknowledgement", async () => {
+  await using bus = await open();
+  const queue = await filledQueue(bus, [1, 10]);
+  const twice = handle(async function* (m) {
+    yield m.body;
+    yield m.body + 1;
+  });
+  assert.deepEqual(await all(queue.consume({ limit: 2 }).pipe(twice)), [1, 2, 10, 11]);
+  assert.equal(bus.stats().acknowledged, 2);
+});

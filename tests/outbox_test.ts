@@ -10,7 +10,7 @@ const RUNS = { seed: 1, numRuns: 400 };
 
 /** An outbox in terms of plain notes. `on` hears of each `declare`, `send` and `finish`. */
 function outboxOf(on, bufferBytes = Infinity) {
-  const outbox = new Outbox(bufferBytes, () => {});
+  const outbox = new Outbox(bufferBytes, () => {}, () => 0);
   const [letters, notes] = [new Map(), new Map()];
   return {
     add(note, gate) {

@@ -157,3 +157,13 @@ Deno.test("an adopted queue gets a parked queue when it first needs one", async 
   await queue.delete();
   assert.equal((await queue.parked()).length, 1);
 });
+
+Deno.test("looks at parked messages that overlap each see them all", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("work"));
+  await fill(queue, numbers(20));
+  queue.consume({ limit: 20 }).subscribe((m) => m.park("by hand"));
+  await until(() => bus.stats().parked === 20);
+  const [a, b, count] = await Promise.all([queue.parked(), queue.parked(), queue.unpark()]);
+  assert.deepEqual([a.length, b.length, count], [20, 20, 20]);
+});

@@ -5,7 +5,7 @@ import { firstValueFrom, range, Subject, tap, throwError } from "rxjs";
 import { z } from "zod";
 import { handle, json, mapBody, pull } from "@warren/rx";
 import { open, otherClient, port, unique, url } from "./support/broker.ts";
-import { all, bodies, collect, depthBecomes, fill, numbers } from "./support/helpers.ts";
+import { all, bodies, collect, depthBecomes, fill, gate, numbers } from "./support/helpers.ts";
 import { rejects, takeFrom, until } from "./support/helpers.ts";
 import { program } from "./support/process.ts";
 import { startProxy } from "./support/proxy.ts";
@@ -271,4 +271,32 @@ Deno.test("a message that is forwarded to a work queue keeps its key", async () 
   await topic.publish("y", { key: "order.paid" });
   const got = (await takeFrom(queue, 2)).map((m) => [m.exchange, m.key]);
   assert.deepEqual(got, [["", "given"], [topic.name, "order.paid"]]);
+});
+
+Deno.test("handlers that each await a publish are never told BUFFER_FULL", async () => {
+  await using bus = await open({ bufferBytes: 20_000 });
+  const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
+  await fill(from, numbers(40));
+  const relay = handle(() => to.publish("x".repeat(10_000)), { concurrency: 16, attempts: 1 });
+  assert.equal((await all(from.consume({ limit: 40 }).pipe(relay))).length, 40);
+});
+
+Deno.test("a slow handler whose publish once filled the buffer holds up no other", async () => {
+  await using bus = await open({ bufferBytes: 100 });
+  const [from, to, slowly] = [bus.queue(unique("from")), bus.queue(unique("to")), gate()];
+  const work = (m) => to.publish(m).then(() => m.body === 0 && slowly);
+  const done = collect(from.consume().pipe(handle(work, { concurrency: 2 })));
+  await fill(from, numbers(20));
+  await until(() => done.length === 19);
+  slowly.open();
+  assert.equal(await to.depth(), 20);
+});
+
+Deno.test("a publisher that is used for a second source says that it sent nothing", async () => {
+  await using bus = await open();
+  const publisher = bus.queue(unique("work")).publisher();
+  range(2).subscribe(publisher);
+  range(2).subscribe(publisher);
+  assert.equal((await publisher.done).published, 2);
+  assert.match(bus.saw("warning")[0].message, /Call publisher\(\) for each source/);
 });

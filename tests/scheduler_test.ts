@@ -106,6 +106,7 @@ function work(run, stage, tasks, signal, result) {
       throw new Error(`${bad[0].n} is bad`);
     }
     for (const task of tasks) task.passed.push(stage);
+    for (const task of tasks) task.void = signal.aborted;
     return result;
   };
   if (tasks[0].style === "value") return conclude();
@@ -203,7 +204,7 @@ Deno.test("through lost channels, draining and unsubscribing, exactly what finis
     const run = await play(script, settings.prefetch, single(settings));
     assertSafe(run, ["a"]);
     for (const task of run.tasks.filter((task) => !task.lost)) {
-      if (task.passed.length > 0) assert.equal(task.outcome.type, "acked");
+      if (task.passed.length > 0) assert.equal(task.outcome.type, task.void ? "requeued" : "acked");
       if (task.failedWhileStopping) assert.equal(task.outcome.type, "requeued");
     }
     if (!run.stopped) assertOnlyBadParked({ tasks: run.tasks.filter((task) => !task.lost) });

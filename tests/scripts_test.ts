@@ -232,3 +232,17 @@ Deno.test("a message that nobody received gets a note, and fails with --mandator
   assert.match(noted.err, /Nobody received 1 message/);
   assert.match(failed.err, /No queue is bound/);
 });
+
+Deno.test("a publisher that is stopped before the end of a file fails, and says so", async () => {
+  await using bus = await open();
+  const [queue, path] = [bus.queue(unique("jobs")), await Deno.makeTempFile()];
+  await Deno.writeTextFile(path, "line\n".repeat(2_000_000));
+  await using writer = shell(
+    `exec "$DENO" run -N publisher.ts --url ${url} -q ${queue.name} <${path}`,
+  );
+  await until(() => queue.depth().catch(() => 0));
+  const { code, err } = await writer.kill("SIGTERM");
+  await Deno.remove(path);
+  assert.equal(code, 1);
+  assert.match(err, /Sent \d+ messages, and stopped before the end/);
+});

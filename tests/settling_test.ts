@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { firstValueFrom, take } from "rxjs";
+import { firstValueFrom, fromEvent, NEVER, take, takeUntil } from "rxjs";
 import { handle } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
 import { all, bodies, collect, depthBecomes, fill, gate, numbers } from "./support/helpers.ts";
@@ -110,13 +110,13 @@ Deno.test("a result that has lost its subscriber is not acknowledged", async () 
   await fill(queue, numbers(3));
   const slowly = gate();
   const signals = [];
-  const subscription = queue.consume().pipe(handle((m, { signal }) => {
-    signals.push(signal);
+  const subscription = queue.consume().pipe(handle((m, context) => {
+    if (m.body === 1) signals.push(context.signal);
     return slowly.then(() => m.body === 0 ? undefined : "result");
   }, { concurrency: 2 })).subscribe();
   await until(() => bus.stats().received === 3);
   subscription.unsubscribe();
-  assert.deepEqual(signals.map((signal) => signal.aborted), [true, true]);
+  assert.deepEqual(signals.map((signal) => signal.aborted), [true]);
   slowly.open();
   await idle(bus);
   await depthBecomes(queue, 2);
@@ -163,4 +163,43 @@ Deno.test("work that outlasts drainTimeout after take() goes back, and is report
   await until(() => bus.saw("stalled").length > 0);
   assert.match(bus.saw("stalled")[0].message, /Use the limit option/);
   await depthBecomes(queue, 2);
+});
+
+Deno.test("a handler that stops because its signal aborted has not done its work", async () => {
+  const handlers = [
+    (_m, { signal }) => firstValueFrom(fromEvent(signal, "abort")).then(() => {}),
+    (_m, { signal }) => NEVER.pipe(takeUntil(fromEvent(signal, "abort"))),
+  ];
+  await using watcher = await open();
+  for (const handler of handlers) {
+    for (const stop of ["unsubscribe", "close"]) {
+      await using bus = await open({ drainTimeout: 300 });
+      const queue = bus.queue(unique("work"));
+      await queue.publish("unfinished");
+      const subscription = queue.consume().pipe(handle(handler)).subscribe();
+      await until(() => bus.stats().received === 1);
+      await (stop === "close" ? bus.close() : subscription.unsubscribe());
+      await depthBecomes(watcher.queue(queue.name), 1);
+    }
+  }
+});
+
+Deno.test("singleActive hands over in order when its consumer stops in the middle of work", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("ordered"), { singleActive: true });
+  const [stop, slowly, done] = [new AbortController(), gate(), []];
+  const work = handle((m) =>
+    (m.body === 0 ? slowly : Promise.resolve()).then(() => done.push(m.body))
+  );
+  for (const options of [{ signal: stop.signal }, { limit: 4 }, {}]) {
+    queue.consume({ ...options, prefetch: 10 }).pipe(work).subscribe();
+    await bus.ready();
+  }
+  await fill(queue, numbers(30));
+  await until(() => bus.stats().received === 10);
+  stop.abort();
+  await fill(queue, numbers(10, 30));
+  slowly.open();
+  await until(() => done.length === 40);
+  assert.deepEqual(done, numbers(40));
 });

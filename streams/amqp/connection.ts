@@ -84,7 +84,13 @@ export class Connection {
   }
 
   async channel(): Promise<Channel> {
-    return (await this.#model.createChannel()).on("error", () => {});
+    const channel = await this.#model.createChannel().catch((error) => {
+      if (!/No channels left/.test(messageOf(error))) throw error;
+      const message = "The broker allows no more channels, and each subscription takes one. " +
+        "Let subscribers share() one, or connect another bus.";
+      throw new WarrenError("REJECTED", message, error);
+    });
+    return channel.on("error", () => {});
   }
 
   async confirmChannel(): Promise<ConfirmChannel> {

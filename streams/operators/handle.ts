@@ -4,7 +4,7 @@ import { type HandleOptions, schedule } from "./scheduler.ts";
 
 /**
  * Runs `fn` for each value and emits its result, holding the source back meanwhile. `fn` may return
- * a value, a promise, or an Observable, whose completion is success.
+ * a value, a promise, or an Observable, whose completion is success. It may also be a generator.
  *
  * A delivery is acknowledged when `fn` has succeeded and whatever its result reached is done. If
  * `fn` keeps throwing, the delivery is parked and the stream goes on; any other stream errors.

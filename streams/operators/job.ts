@@ -1,18 +1,24 @@
-import { currentHold, emit, type Hold, JointHold, swapHold } from "../hold.ts";
+import { currentHold, emit, type Hold, isCutOff, JointHold, swapHold } from "../hold.ts";
+import { pull } from "../pull.ts";
 import { isObservable, type Observable, type Subscriber, type Subscription } from "../rx.ts";
 import type { Item, Lane } from "./lanes.ts";
 import { isThenable } from "./step.ts";
 
 /** What a handler gets beside its value. */
 export interface HandlerContext {
-  /** Aborts when the work is void: its channel is lost, its subscriber gone or the bus closed. */
+  /**
+   * Aborts when the work is void: its channel is lost, its subscriber gone or the bus closed. A
+   * handler that uses it may then return early, and its delivery goes back to the queue.
+   */
   readonly signal: AbortSignal;
   /** Which try this is, from 1. */
   readonly attempt: number;
 }
 
-/** What a handler's result emits: the value itself, a promise's value, or an Observable's values. */
-export type Emitted<R> = Awaited<R> extends infer V ? V extends Observable<infer U> ? U : V : never;
+/** What a handler's result emits: itself, a promise's value, or an Observable's or generator's. */
+export type Emitted<R> = R extends Generator<infer U> | AsyncGenerator<infer U> ? U
+  : Awaited<R> extends infer V ? V extends Observable<infer U> ? U : V
+  : never;
 
 export type Handler<T> = (items: Item<T>[], context: HandlerContext) => unknown;
 
@@ -26,12 +32,19 @@ export interface Owner<T> {
 
 /** Its signal is made only for a handler that asks: an AbortController costs more than a message. */
 class Attempt implements HandlerContext {
-  controller: AbortController | undefined;
+  /** Whether the handler has asked for the signal. */
+  heeded = false;
+  #controller: AbortController | undefined;
 
   constructor(readonly attempt: number) {}
 
   get signal(): AbortSignal {
-    return (this.controller ??= new AbortController()).signal;
+    this.heeded = true;
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  abort(): void {
+    (this.#controller ??= new AbortController()).abort();
   }
 }
 
@@ -41,6 +54,8 @@ export class Job<T> {
   backoff: Subscription | undefined;
   #context: Attempt;
   #inner: Subscription | undefined;
+  #emitting = false;
+  #voided = false;
 
   constructor(readonly owner: Owner<T>, readonly lane: Lane<T>, readonly items: Item<T>[]) {
     this.#context = new Attempt(items[0].attempt);
@@ -51,10 +66,9 @@ export class Job<T> {
     const outer = swapHold(undefined);
     try {
       const window = this.items[0].hold?.window;
-      if (!window?.tracer) return this.#accept(handler(this.items, this.#context));
+      if (!window?.tracer) return this.#accept(this.#call(handler));
       const messages = this.items.flatMap(({ hold }) => hold?.message ?? []);
-      const call = () => handler(this.items, this.#context);
-      this.#accept(window.tracer.process(window.name, messages, call));
+      this.#accept(window.tracer.process(window.name, messages, () => this.#call(handler)));
     } catch (error) {
       this.owner.failed(this, error);
     } finally {
@@ -67,16 +81,31 @@ export class Job<T> {
     const over = this.owner.subscriber.closed ||
       this.items.every(({ hold }) => hold?.window.closed);
     if (over || this.items.every(({ hold }) => hold?.lost)) {
-      (this.#context.controller ??= new AbortController()).abort();
+      // A subscriber that leaves on getting this job's own result, as take(1) does, voids nothing.
+      this.#voided ||= !this.#emitting;
+      this.#context.abort();
     }
     // Later, so that an Observable which completes right after the last value taken succeeds.
     if (over) queueMicrotask(() => this.#inner?.unsubscribe());
+  }
+
+  /** Whether the handler may have ended only because its signal told it to. */
+  get #cutShort(): boolean {
+    return this.#voided && this.#context.heeded;
+  }
+
+  #call(handler: Handler<T>): unknown {
+    const result = handler(this.items, this.#context) as Generator | undefined;
+    const isGenerator = !!result?.next &&
+      /Generator]$/.test(Object.prototype.toString.call(result));
+    return isGenerator ? pull(result) : result;
   }
 
   #accept(result: unknown): void {
     if (isThenable(result)) {
       result.then((value) => this.#accept(value), (error) => this.owner.failed(this, error));
     } else if (isObservable(result)) this.#follow(result);
+    else if (this.#cutShort) this.owner.unfinished(this);
     else {
       this.#emit(result, undefined);
       this.owner.succeeded(this);
@@ -88,7 +117,9 @@ export class Job<T> {
     this.#inner = results.subscribe({
       next: (value) => this.#emit(value, currentHold()),
       error: (error) => conclude = () => this.owner.failed(this, error),
-      complete: () => conclude = () => this.owner.succeeded(this),
+      complete: () => {
+        if (!this.#cutShort && !isCutOff()) conclude = () => this.owner.succeeded(this);
+      },
     });
     this.#inner.add(() => conclude());
     if (this.owner.subscriber.closed) this.#inner.unsubscribe();
@@ -97,6 +128,7 @@ export class Job<T> {
   /** `inner` is the hold of a source inside the handler, such as `pull`. */
   #emit(result: unknown, inner: Hold | undefined): void {
     const { subscriber } = this.owner;
+    this.#emitting = true;
     if (subscriber.closed) {
       // Acknowledging now would lose a result that was on its way to a publisher.
       if (result !== undefined) this.items.forEach(({ hold }) => hold?.abandon());
@@ -105,5 +137,6 @@ export class Job<T> {
       const holds = [...this.items.map(({ hold }) => hold), inner].filter((hold) => !!hold);
       emit(subscriber, result, holds.length > 0 ? new JointHold(holds) : undefined);
     }
+    this.#emitting = false;
   }
 }

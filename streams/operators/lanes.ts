@@ -48,7 +48,7 @@ export class Lanes<T> {
     if (this.rules.size === 1 || !hold || hold === this.#lastHold) return;
     // Once a source's whole window is waiting here, no more will come to fill a batch.
     this.#lastHold = hold;
-    this.#places += item.places = hold.weight;
+    this.#places += item.places = hold.windows.length;
     if (this.#places >= hold.window.size) this.flush();
   }
 

@@ -176,7 +176,11 @@ class Scheduler<T> implements Owner<T> {
       this.unfinished(job);
       return true;
     }
-    if (!(first.attempt < allowed) || items.every((item) => this.#isUnwanted(item))) return false;
+    if (!(first.attempt < allowed)) return false;
+    if (items.every((item) => this.#isUnwanted(item))) {
+      this.unfinished(job);
+      return true;
+    }
     const wait = typeof backoff === "function"
       ? backoff(first.attempt)
       : backoffDelay(first.attempt, backoff, 30_000);
