@@ -85,9 +85,11 @@ function bodyFields(data: Buffer, contentType: string): Fields {
 export function fromRecord(line: string): Message<Uint8Array> {
   const record = parseRecord(line);
   const { exchange, key, id, timestamp, headers = {}, body, encoding } = record;
+  if (body === undefined) {
+    throw new Error('it has no "body". For JSON bodies, use --content-type application/json alone');
+  }
   check(record, FIELDS, "");
   check(record.properties ?? {}, PROPERTIES, "properties.");
-  if (body === undefined) throw new Error('it has no "body". For plain lines, use --format body');
 
   // A record that was written by hand is sent as the library would send its body.
   const guess = typeof body === "string" ? "text" : "json";

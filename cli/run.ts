@@ -23,7 +23,9 @@ export async function run<F extends CommonFlags>(
   let failure: unknown;
   // Stopping first makes the failed write's messages go back to their queue, not to be parked.
   stdout.onError = (error) => {
-    if (!(error instanceof Deno.errors.BrokenPipe)) failure = error;
+    if (!(error instanceof Deno.errors.BrokenPipe)) {
+      failure ??= new Failure(`Cannot write the output: ${(error as Error).message}.`);
+    }
     stop.abort();
   };
   try {
@@ -46,7 +48,7 @@ export async function run<F extends CommonFlags>(
 async function open({ urls, tls: files }: CommonFlags, signal: AbortSignal): Promise<Bus> {
   const url = urls.length > 0 ? urls : defaultUrl();
   const pems = Object.entries(files).filter(([, path]) => path)
-    .map(([name, path]) => [name, Deno.readTextFileSync(path)]);
+    .map(([name, path]) => [name, readPem(path)]);
   const tls = pems.length > 0 ? Object.fromEntries(pems) : undefined;
   const options: ConnectOptions = { tls, signal };
   try {
@@ -59,6 +61,14 @@ async function open({ urls, tls: files }: CommonFlags, signal: AbortSignal): Pro
   }
 }
 
+function readPem(path: string): string {
+  try {
+    return Deno.readTextFileSync(path);
+  } catch (error) {
+    throw new Failure(`Cannot read ${path}: ${(error as Error).message}.`);
+  }
+}
+
 function defaultUrl(): string {
   if (Deno.permissions.querySync({ name: "env", variable: "AMQP_URL" }).state === "granted") {
     return Deno.env.get("AMQP_URL")?.trim() || DEFAULT_URL;
@@ -68,11 +78,12 @@ function defaultUrl(): string {
 }
 
 function onSignals(drain: () => void): void {
-  let signalled = false;
+  let firstAt: number | undefined;
   for (const [signal, code] of [["SIGINT", 130], ["SIGTERM", 143]] as const) {
     Deno.addSignalListener(signal, () => {
-      if (signalled) Deno.exit(code);
-      signalled = true;
+      firstAt ??= Date.now();
+      // Under `deno task`, one Ctrl-C comes twice: from the terminal, and passed on by the task.
+      if (Date.now() - firstAt > 100) Deno.exit(code);
       drain();
     });
   }
@@ -86,6 +97,8 @@ function report(error: unknown): number {
   }
   const cause = error instanceof Failure && error.cause || error;
   const code = cause instanceof WarrenError ? cause.code : undefined;
-  warn((error instanceof Error ? error.message : String(error)) + (code && ADVICE[code] || ""));
+  const message = error instanceof Error ? error.message : String(error);
+  // An operator is no help on a command line.
+  warn(message.replace(/, or (filter with )?where\(\)/, "") + (code && ADVICE[code] || ""));
   return error instanceof UsageError || code === "INVALID_ARGUMENT" ? 2 : 1;
 }

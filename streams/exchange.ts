@@ -65,7 +65,13 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
       id: JSON.stringify(spec),
       label: `exchange ${quote(name)}`,
       exchange: name,
-      declare: (connection) => topology.declareExchange(connection, spec),
+      async declare(connection) {
+        await topology.declareExchange(connection, spec);
+        // What waited out an outage must not arrive before this bus's subscribers are back.
+        for (const { source, rebound } of [...context.subscriptions]) {
+          if (source.exchange === name) await rebound;
+        }
+      },
     }, codec);
     this.#context = context;
     this.#spec = spec;

@@ -78,7 +78,9 @@ export async function park(
     ...queue.startsWith("-") ? [`--queue=${queue}`] : ["-q", queue],
   ];
   const message = `Parked message ${quote(id)} of queue ${quote(queue)}: ${quote(reason, 200)}. ` +
-    `To look: deno run -N subscriber.ts ${flags.map(shellWord).join(" ")} --parked`;
+    `To look, in Warren's folder: deno run -N subscriber.ts ${
+      flags.map(shellWord).join(" ")
+    } --parked`;
   context.report({ type: "parked", queue, id, reason, message });
 }
 

@@ -9,8 +9,8 @@ const ADVICE = {
   mapped: "a stock operator such as map() replaced a delivery, so nothing can acknowledge it. " +
     "Use mapBody().",
   dropped:
-    "deliveries are not being acknowledged. Use where() in place of filter(), mapBody() in " +
-    "place of map(), and end with handle() or a publisher, or call ack().",
+    "deliveries are not being acknowledged. End with handle() or a publisher, or call ack(). " +
+    "Use where() in place of filter() and other operators that drop, and mapBody() for map().",
   overdue: "work was still under way drainTimeout after take() or unsubscribe ended the " +
     "subscription, so its deliveries went back. Use the limit option, which has no deadline.",
   late: "a delivery reached an operator after it was settled, so a failure there would lose it. " +

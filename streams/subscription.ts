@@ -55,13 +55,14 @@ export abstract class Subscription {
   #bound = Promise.withResolvers<void>();
   /** What the broker sent while the window had no room, because a publisher's buffer was full. */
   #early = new Deque<[RawMessage, Feed]>();
+  #rebound: PromiseWithResolvers<void> | undefined;
   #everBound = false;
   #stopped = new AbortController();
   #attached: { connection: Connection; queue: string } | undefined;
 
   constructor(
     protected readonly context: Context,
-    protected readonly source: Source,
+    readonly source: Source,
     protected readonly subscriber: Subscriber<unknown>,
   ) {
     const { prefetch = PREFETCH, limit = Infinity, signal } = source.options;
@@ -80,6 +81,11 @@ export abstract class Subscription {
     if (context.closing) {
       subscriber.error(new WarrenError("CLOSED", "Cannot subscribe: the bus is closed."));
     } else if (signal?.aborted || limit === 0) subscriber.complete();
+  }
+
+  /** After a lost connection, resolves when it has tried to bind again, or has ended. */
+  get rebound(): Promise<void> | undefined {
+    return this.#rebound?.promise;
   }
 
   /** Completes the stream, and has operators give back the work that they haven't started. */
@@ -142,6 +148,7 @@ export abstract class Subscription {
     this.remaining = 0;
     this.#stopped.abort();
     this.#bound.resolve();
+    this.#markRebound();
     for (const [raw, feed] of this.#early.drain()) this.receive(raw, feed);
     this.feed?.flush();
   }
@@ -159,6 +166,11 @@ export abstract class Subscription {
       const next = this.#early.shift();
       if (next) this.receive(...next);
     }
+  }
+
+  #markRebound(): void {
+    this.#rebound?.resolve();
+    this.#rebound = undefined;
   }
 
   #gatePublishes(exchange: string): void {
@@ -182,6 +194,8 @@ export abstract class Subscription {
       } catch (error) {
         if (signal.aborted) break;
         this.#attached = undefined;
+        if (connection?.open) this.#markRebound();
+        else this.#rebound ??= Promise.withResolvers();
         // An exchange that Warren may not create can come back, if it was ever there.
         const missing = error instanceof WarrenError && error.code === "NOT_FOUND";
         if (error instanceof WarrenError && !(missing && this.#everBound)) {
@@ -203,6 +217,7 @@ export abstract class Subscription {
   async #attach(connection: Connection): Promise<Feed> {
     const { window } = this;
     const queue = await this.source.declare(connection);
+    this.#markRebound();
     if (this.#everBound) this.resumed();
     else this.soundAt = new Date();
     // What is still held from earlier channels counts, or each reconnect could add a windowful.

@@ -242,5 +242,22 @@ Deno.test("with no subscriber to events, trouble goes to the console, rate-limit
     console.warn = warn;
   }
   assert.equal(lines.length, 1);
-  assert.match(lines[0], /^Warren: Parked message .*: "bad\\n\\u001b\[2Jbody"\. To look: /);
+  assert.match(lines[0], /^Warren: Parked message .*: "bad\\n\\u001b\[2Jbody"\. To look, /);
+});
+
+Deno.test("what waited out an outage is sent only when this bus's subscribers are bound again", async () => {
+  await using proxy = await startProxy(port), other = await otherClient();
+  await using bus = await open({}, proxy.url);
+  const exchange = bus.fanout(unique("events"));
+  const got = collect(exchange.consume(unique("audit")).pipe(handle((m) => m.body)));
+  await bus.ready();
+  proxy.down();
+  await until(() => bus.state === "reconnecting");
+  await other.deleteExchange(exchange.name);
+  const sent = fill(exchange, numbers(50));
+  // One more cut makes sure that the publishing connection is back first.
+  proxy.cutAt("queue.bind");
+  proxy.restore();
+  assert.deepEqual(await sent, { published: 50, unrouted: 0 });
+  await until(() => got.length === 50);
 });

@@ -114,7 +114,7 @@ Deno.test("a slow reader slows the subscriber, and a second Ctrl-C exits at once
   await using bus = await open();
   const queue = bus.queue(unique("jobs"));
   await fill(queue, numbers(40).map(() => "x".repeat(1 << 20)));
-  const args = ["-q", queue.name, "--prefetch", 4, "--idle-timeout", "1ms"];
+  const args = ["-q", queue.name, "--prefetch", 4];
   await using stuck = await subscriber(args, { read: false });
   await depthBecomes(queue, 36);
   let ended;
@@ -196,7 +196,7 @@ Deno.test("on call: the warning's command lists what is parked, and --unpark ret
   collect(queue.consume({ limit: 3 }).pipe(fail));
   await until(() => bus.saw("parked").length === 3 && bus.stats().subscriptions === 0);
 
-  const command = bus.saw("parked")[0].message.split("To look: deno ")[1];
+  const command = bus.saw("parked")[0].message.split("folder: deno ")[1];
   const listed = await shell(`"$DENO" ${command}`).ended;
   assert.deepEqual(
     lines(listed.out),
@@ -245,4 +245,13 @@ Deno.test("a publisher that is stopped before the end of a file fails, and says 
   await Deno.remove(path);
   assert.equal(code, 1);
   assert.match(err, /Sent \d+ messages, and stopped before the end/);
+});
+
+Deno.test("one Ctrl-C drains under deno task too, which passes the signal on again", async () => {
+  // With job control, the task has a process group of its own, which a terminal would signal.
+  const line = `set -m; "$DENO" task -q sub -q ${unique("jobs")} & ` +
+    `trap 'kill -INT -- -$!' TERM; wait; wait $!`;
+  await using task = shell(line);
+  await until(() => task.err.includes("Waiting"));
+  assert.equal((await task.kill("SIGTERM")).code, 0);
 });

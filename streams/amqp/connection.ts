@@ -142,7 +142,9 @@ export function replyText(error: unknown): string {
 export function explain(error: unknown, action: string): unknown {
   const code = replyCode(error);
   if (code !== 403 && code !== 405 && code !== 406) return error;
-  const advice = code === 403 ? " Check the user's permissions." : "";
+  const advice = /access to .* refused/.test(replyText(error))
+    ? " Check the user's permissions."
+    : "";
   const message = `Cannot ${action}: ${replyText(error)}.${advice}`;
   return new WarrenError(code === 403 ? "FORBIDDEN" : "REJECTED", message, error);
 }

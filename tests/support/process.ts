@@ -22,7 +22,6 @@ export function start(command, args, { input, env, cwd = root, read = true } = {
     const stream = input instanceof ReadableStream ? input : new Blob([input]).stream();
     stream.pipeTo(child.stdin).catch(() => {});
   }
-  let running = true;
   const process = {
     child,
     get bytes() {
@@ -35,11 +34,14 @@ export function start(command, args, { input, env, cwd = root, read = true } = {
       return Buffer.concat(err).toString();
     },
     kill(signal = "SIGKILL") {
-      if (running) child.kill(signal);
+      try {
+        child.kill(signal);
+      } catch {
+        // It has ended already.
+      }
       return process.ended;
     },
     ended: child.status.then(async ({ code }) => {
-      running = false;
       await Promise.all(reading);
       return { code, out: process.out, err: process.err, bytes: process.bytes };
     }),
