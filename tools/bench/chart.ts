@@ -5,13 +5,13 @@ const [WIDTH, LEFT, TOP, ROW] = [720, 200, 56, 34];
 /** An SVG of Warren's throughput as a multiple of the best peer's. */
 export function chart(comparisons: Comparison[]): string {
   const rates = comparisons.filter(({ metric }) => metric === "rate");
-  const scale = (WIDTH - LEFT - 70) / Math.max(1, ...rates.map(({ ratio }) => ratio));
+  const scale = (WIDTH - LEFT - 30) / Math.max(1, ...rates.map(({ ratio }) => ratio));
   const bottom = TOP + rates.length * ROW;
   const bars = rates.map(({ label, ratio }, i) => {
     const [y, width] = [TOP + i * ROW, Math.round(ratio * scale)];
     return `<text x="${LEFT - 12}" y="${y + 17}" text-anchor="end">${label.split(",")[0]}</text>
-  <rect x="${LEFT}" y="${y}" width="${width}" height="24" rx="3" fill="#e8710a" />
-  <text x="${LEFT + width + 8}" y="${y + 17}" font-weight="bold">${ratio.toFixed(2)}×</text>`;
+  <rect x="${LEFT}" y="${y}" width="${width}" height="24" rx="3" fill="#b45309" />
+  <text x="${LEFT + 10}" y="${y + 17}" font-weight="bold" fill="#fff">${ratio.toFixed(2)}×</text>`;
   });
   const peer = LEFT + Math.round(scale);
   return `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${

@@ -59,7 +59,8 @@ export function comparisonTable(comparisons: Comparison[]): string {
   return table([
     ["work", "Warren", "amqplib", "@cloudamqp", "rabbitmq-client", "ratio", "target"],
     ...comparisons.map(({ label, metric, samples, ratio, target }) => {
-      const met = metric === "rate" ? ratio >= target : ratio <= target;
+      const shown = Number(ratio.toFixed(2));
+      const met = metric === "rate" ? shown >= target : shown <= target;
       return [
         label,
         ...["warren", ...PEERS].map((client) => cell(samples, client, metric)),

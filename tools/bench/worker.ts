@@ -7,6 +7,10 @@ import { bodies, type Figures, type Run } from "./workloads.ts";
 const run: Run = JSON.parse(Deno.args[0]);
 const { url, name, count, size, subscribers = 1 } = run;
 
+// Sampled, because the system's own peak includes that of the process which started this one.
+let peak = 0;
+if (run.kind !== "latency") setInterval(() => peak = Math.max(peak, Deno.memoryUsage().rss), 100);
+
 /** Resolves when each of `count` numbers has arrived, so a lost message hangs the run. */
 function tally(): { receive: Receiver; done: Promise<void> } {
   const seen = new Uint8Array(count);
@@ -98,5 +102,5 @@ async function withClient(): Promise<Figures> {
 }
 
 const figures = await ({ ceiling, warren_async: asyncHandler }[run.client] ?? withClient)();
-console.log(JSON.stringify({ ...figures, memory: process.resourceUsage().maxRSS / 1024 }));
+console.log(JSON.stringify({ ...figures, memory: Math.max(peak, Deno.memoryUsage().rss) / 2 ** 20 }));
 Deno.exit();
