@@ -6,7 +6,7 @@ import { asBuffer } from "../raw.ts";
 import { backoffDelay, sleep } from "../time.ts";
 import { closing, type Connection, explain, replyCode } from "./connection.ts";
 import type { Link } from "./link.ts";
-import { bare, type BareChannel } from "./patches.ts";
+import { directPublish, type Publish } from "./patches.ts";
 
 /** Keeps `outbox` supplied with a channel until the link is closed. */
 export async function supplyChannels(
@@ -35,7 +35,7 @@ export async function supplyChannels(
 /** One publishing channel: matches the broker's confirms and returns to the letters sent on it. */
 class Confirms implements Wire {
   #connection: Connection;
-  #channel: BareChannel;
+  #publish: Publish;
   #outbox: Outbox;
   /** By sequence number, which the broker counts from 1. */
   #sent = new Map<number, Letter>();
@@ -44,7 +44,7 @@ class Confirms implements Wire {
 
   constructor(connection: Connection, channel: ConfirmChannel, outbox: Outbox) {
     this.#connection = connection;
-    this.#channel = bare(channel);
+    this.#publish = directPublish(channel);
     this.#outbox = outbox;
     channel.on("ack", ({ deliveryTag, multiple }) => this.#answer(deliveryTag, multiple, true));
     channel.on("nack", ({ deliveryTag, multiple }) => this.#answer(deliveryTag, multiple, false));
@@ -63,7 +63,7 @@ class Confirms implements Wire {
     const { to, key, properties, content } = letter;
     // Always mandatory, because only a return tells that a confirmed message reached no queue.
     const fields = { exchange: to.exchange, routingKey: key, mandatory: true };
-    this.#channel.sendMessage(fields, properties, asBuffer(content));
+    this.#publish(fields, properties, asBuffer(content));
     letter.routed = true;
     this.#sent.set(++this.#lastSent, letter);
   }

@@ -1,5 +1,5 @@
 // Everything that reaches into amqplib's internals, and the reason why its version range is narrow.
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
 import process from "node:process";
 import type { Readable } from "node:stream";
@@ -8,6 +8,7 @@ import type { Table } from "../headers.ts";
 
 interface Internals {
   stream: Socket;
+  frameMax: number;
   unparsed: { bytes: Buffer };
   channels: { buffer: Readable }[];
   freeChannels: { set(channel: number): void; clear(channel: number): void };
@@ -22,13 +23,33 @@ export function patch(model: ChannelModel): void {
   keepLongHeaders(connection);
 }
 
-export interface BareChannel {
-  sendMessage(fields: object, properties: object, content: Buffer): void;
-}
+export type Publish = (fields: object, properties: object, content: Buffer) => void;
 
-/** Skips amqplib's copy of each message's options, and its own record of what is unconfirmed. */
-export function bare(channel: ConfirmChannel): BareChannel {
-  return channel.removeAllListeners("ack").removeAllListeners("nack") as unknown as BareChannel;
+const [BASIC_PUBLISH, BASIC_PROPERTIES] = [3932200, 60];
+const BODY_FRAME = 3;
+const FRAME_END = Buffer.from([206]);
+
+/**
+ * Publishes with amqplib's encoder, but straight to the socket. That skips its copies of the options
+ * and of a large body, its queue of frames, and its own record of what is unconfirmed.
+ */
+export function directPublish(channel: ConfirmChannel): Publish {
+  channel.removeAllListeners("ack").removeAllListeners("nack");
+  const { connection, ch } = channel as unknown as { connection: Internals; ch: number };
+  const socket = connection.stream;
+  const encoder = Object.create(connection);
+  encoder.channels = { [ch]: { buffer: socket } };
+  encoder.sendContent = (_: number, body: Buffer) => {
+    const most = connection.frameMax - 8;
+    for (let start = 0; start < body.length; start += most) {
+      const part = body.subarray(start, start + most);
+      const head = Buffer.allocUnsafe(7);
+      head.writeUInt32BE(part.length, head.writeUInt16BE(ch, head.writeUInt8(BODY_FRAME)));
+      for (const chunk of [head, part, FRAME_END]) socket.write(chunk);
+    }
+  };
+  return (fields, properties, content) =>
+    encoder.sendMessage(ch, BASIC_PUBLISH, fields, BASIC_PROPERTIES, properties, content);
 }
 
 /** amqplib makes a system call for every frame. */

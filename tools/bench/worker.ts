@@ -102,5 +102,7 @@ async function withClient(): Promise<Figures> {
 }
 
 const figures = await ({ ceiling, warren_async: asyncHandler }[run.client] ?? withClient)();
-console.log(JSON.stringify({ ...figures, memory: Math.max(peak, Deno.memoryUsage().rss) / 2 ** 20 }));
+console.log(
+  JSON.stringify({ ...figures, memory: Math.max(peak, Deno.memoryUsage().rss) / 2 ** 20 }),
+);
 Deno.exit();
