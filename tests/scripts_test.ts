@@ -116,12 +116,14 @@ Deno.test("a slow reader slows the subscriber, and a second Ctrl-C exits at once
   await fill(queue, numbers(40).map(() => "x".repeat(1 << 20)));
   const args = ["-q", queue.name, "--prefetch", 4];
   await using stuck = await subscriber(args, { read: false });
+  const reader = stuck.child.stdout.getReader();
+  await reader.read();
   await depthBecomes(queue, 36);
   let ended;
   stuck.ended.then((result) => ended = result);
   // Signals that come close together count as one.
   await until(() => ended ?? void stuck.kill("SIGINT"));
-  await stuck.child.stdout.cancel();
+  await reader.cancel();
   assert.equal(ended.code, 130);
   await depthBecomes(queue, 40);
 });
