@@ -60,10 +60,7 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
   #completed = false;
   #failure: { error: unknown } | undefined;
 
-  constructor(
-    context: Context,
-    post: Post<T>,
-  ) {
+  constructor(context: Context, post: Post<T>) {
     super();
     this.#context = context;
     this.#post = post;
