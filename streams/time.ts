@@ -17,11 +17,11 @@ export function abortable<T>(promise: Promise<T>, signal: AbortSignal): Promise<
   });
 }
 
-/** Waits for `promise`, but no longer than `ms`. Tells whether it came in time. */
-export function within(ms: number, promise: Promise<unknown>): Promise<boolean> {
+/** Waits for `promise`, but no longer than `ms`. */
+export function within(ms: number, promise: Promise<unknown>): Promise<unknown> {
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(resolve, ms, false);
-    promise.then(() => resolve(true), reject).finally(() => clearTimeout(timer));
+    const timer = setTimeout(resolve, ms);
+    promise.then(resolve, reject).finally(() => clearTimeout(timer));
   });
 }
 
