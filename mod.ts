@@ -19,10 +19,12 @@
  */
 export { connect, type ConnectOptions } from "./streams/connect.ts";
 export type { TlsOptions } from "./streams/amqp/connection.ts";
-export type { Bus, BusState, BusStats } from "./streams/bus.ts";
-export type { BusEvent } from "./streams/events.ts";
-export { type ErrorCode, WarrenError } from "./streams/errors.ts";
-export type { TracedPublish, Tracer } from "./streams/tracer.ts";
+export type { Bus, BusHealth, BusState, BusStats } from "./streams/bus.ts";
+export type { SubscriptionHealth } from "./streams/consume/registry.ts";
+export type { Counts } from "./streams/consume/subscription.ts";
+export type { BusEvent } from "./streams/support/events.ts";
+export { type ErrorCode, WarrenError } from "./streams/support/errors.ts";
+export type { Server, TracedPublish, Tracer } from "./streams/message/tracer.ts";
 
 export type {
   AnyExchangeOptions,
@@ -31,29 +33,47 @@ export type {
   ExchangeOptions,
   ListenOptions,
 } from "./streams/exchange.ts";
-export type { Queue, QueueOptions, UnparkOptions } from "./streams/queue.ts";
-export type { Bindings, ExchangeType, QueueSettings } from "./streams/declarations.ts";
-export type { SourceOptions } from "./streams/subscription.ts";
-export type { Receipt, Target } from "./streams/target.ts";
-export type { PublishOptions, SendOptions } from "./streams/letter.ts";
-export type { Publisher, PublisherOptions, PublisherTotals } from "./streams/publisher.ts";
+export type {
+  DiscardOptions,
+  MoveOptions,
+  Queue,
+  QueueInfo,
+  QueueOptions,
+  UnparkOptions,
+} from "./streams/queue.ts";
+export type { Stream, StreamOptions } from "./streams/stream.ts";
+export type { AnyTarget, Target } from "./streams/target.ts";
+export type { Bindings, ExchangeType, QueueSettings } from "./streams/amqp/declarations.ts";
+export type { SourceOptions } from "./streams/consume/intake.ts";
+export type { PublishOptions, SendOptions } from "./streams/publish/compose.ts";
+export type { Publisher, PublisherOptions, PublisherTotals } from "./streams/publish/publisher.ts";
+export type { Receipt } from "./streams/publish/send.ts";
 
-export { bytes, type Codec, json, text } from "./streams/codec.ts";
-export {
-  type Delivery,
-  type Message,
-  type MessageParts,
-  restoreMessage,
-} from "./streams/message.ts";
-export type { HeaderValue, MessageHeaders } from "./streams/headers.ts";
-export type { Properties } from "./streams/raw.ts";
-export type { ParkedMessage } from "./streams/parking.ts";
+export type { EventKeys, EventTopic } from "./streams/event_topic.ts";
+export type * from "./streams/patterns/events.ts";
+export type { ReadOptions, StreamMessage } from "./streams/patterns/history.ts";
+export type { MessageSource } from "./streams/patterns/iterate.ts";
+export type {
+  ReplyOptions,
+  RequestAllOptions,
+  RequestOptions,
+} from "./streams/patterns/request.ts";
 
-export { pull, type PullOptions } from "./streams/pull.ts";
-export { where } from "./streams/operators/where.ts";
-export { mapBody, type WithBody } from "./streams/operators/map_body.ts";
+export { bytes, type Codec, json, type SyncCodec, text } from "./streams/message/codec.ts";
+export type { EventCodecs } from "./streams/message/decoder.ts";
+export type { HeaderValue, MessageHeaders } from "./streams/message/headers.ts";
+export type { Delivery, Message } from "./streams/message/message.ts";
+export type { Properties } from "./streams/message/properties.ts";
+export { type MessageParts, restoreMessage } from "./streams/message/restore.ts";
+export type { ParkedMessage } from "./streams/consume/parking.ts";
+
+export { acknowledge, type Acknowledged } from "./streams/operators/acknowledge.ts";
 export { handle } from "./streams/operators/handle.ts";
 export { type BatchOptions, handleBatch } from "./streams/operators/handle_batch.ts";
 export { handleLatest } from "./streams/operators/handle_latest.ts";
-export type { HandleOptions } from "./streams/operators/scheduler.ts";
-export type { Emitted, HandlerContext } from "./streams/operators/job.ts";
+export type { HandlerContext } from "./streams/operators/job.ts";
+export { mapBody, type WithBody } from "./streams/operators/map_body.ts";
+export type { HandleOptions } from "./streams/operators/options.ts";
+export { pull, type PullOptions } from "./streams/operators/pull.ts";
+export type { Emitted, Finished } from "./streams/operators/result.ts";
+export { where } from "./streams/operators/where.ts";

@@ -12,12 +12,12 @@
  * @module
  */
 import { type Context, context, propagation, ROOT_CONTEXT, trace } from "@opentelemetry/api";
-import { type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
+import { type Attributes, type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
 import { isObservable, Observable, tap } from "rxjs";
-import { messageOf, WarrenError } from "./streams/errors.ts";
-import type { Message } from "./streams/message.ts";
-import { isThenable } from "./streams/operators/step.ts";
-import type { Tracer } from "./streams/tracer.ts";
+import type { Message } from "./streams/message/message.ts";
+import type { Server, Tracer } from "./streams/message/tracer.ts";
+import { messageOf, WarrenError } from "./streams/support/errors.ts";
+import { isThenable } from "./streams/support/values.ts";
 
 /** Makes a `publish` span from each send to its confirm, and a `process` span for each attempt. */
 export function openTelemetry(): Tracer {
@@ -26,13 +26,14 @@ export function openTelemetry(): Tracer {
   const processed = new WeakMap<Message<unknown>, Context>();
 
   return {
-    publish({ destination, key, id, size, headers, cause }) {
+    publish({ server, exchange, key, id, correlationId, size, headers, cause }) {
+      const destination = nameOf(exchange, key);
       const parent = cause ? processed.get(cause) ?? senderOf(cause) : context.active();
       const span = tracer.startSpan(`publish ${destination}`, {
         kind: SpanKind.PRODUCER,
         attributes: {
-          ...operation("publish", "send", destination),
-          ...identity(id, key),
+          ...operation("publish", "send", destination, server),
+          ...identity(id, key, correlationId),
           "messaging.message.body.size": size,
         },
       }, parent);
@@ -40,19 +41,23 @@ export function openTelemetry(): Tracer {
       return (error) => end(span, error);
     },
 
-    process(source, messages, run) {
+    process(source, messages, run, server) {
       const senders = messages.map(senderOf);
       const single = messages.length === 1;
       // A span has one parent, so a batch starts a trace of its own, with a link to each sender.
       const parent = single ? senders[0] : ROOT_CONTEXT;
-      const span = tracer.startSpan(`process ${source}`, {
+      const { exchange = "", key = "", id, properties } = messages[0] ?? {};
+      // A temporary subscription goes by its exchange's name, and its queue's would say nothing.
+      const queue = source === exchange || source === key ? "" : source;
+      const destination = single ? nameOf(exchange, key, queue) : source;
+      const span = tracer.startSpan(`process ${destination}`, {
         kind: SpanKind.CONSUMER,
         links: senders.flatMap((sender) => trace.getSpanContext(sender) ?? [])
           .map((spanContext) => ({ context: spanContext })),
         attributes: {
-          ...operation("process", "process", source),
+          ...operation("process", "process", destination, server),
           ...single
-            ? identity(messages[0].id, messages[0].key)
+            ? identity(id, key, properties.correlationId)
             : { "messaging.batch.message_count": messages.length },
         },
       }, parent);
@@ -73,8 +78,15 @@ function senderOf(message: Message<unknown>): Context {
   return propagation.extract(ROOT_CONTEXT, Object.fromEntries(texts));
 }
 
-function operation(name: string, type: string, destination: string): Record<string, string> {
+/** The destination's name, by OpenTelemetry's conventions for RabbitMQ. */
+function nameOf(...parts: string[]): string {
+  return parts.filter(Boolean).join(":") || "amq.default";
+}
+
+function operation(name: string, type: string, destination: string, server: Server): Attributes {
   return {
+    "server.address": server.hostname,
+    "server.port": server.port,
     "messaging.system": "rabbitmq",
     "messaging.operation.name": name,
     "messaging.operation.type": type,
@@ -82,8 +94,9 @@ function operation(name: string, type: string, destination: string): Record<stri
   };
 }
 
-function identity(id: string | undefined, key: string): Record<string, string> {
+function identity(id: string | undefined, key: string, conversation?: string): Attributes {
   return {
+    ...conversation && { "messaging.message.conversation_id": conversation },
     ...id && { "messaging.message.id": id },
     ...key && { "messaging.rabbitmq.destination.routing_key": key },
   };

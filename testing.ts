@@ -14,11 +14,12 @@
  *
  * @module
  */
-import { codecFor, encode } from "./streams/codec.ts";
-import { Window } from "./streams/hold.ts";
-import { newId } from "./streams/letter.ts";
-import { Delivery, type MessageParts, toRaw } from "./streams/message.ts";
-import { type Outcome, Ticket } from "./streams/ticket.ts";
+import { Window } from "./streams/flow/hold.ts";
+import { type Outcome, Settlement } from "./streams/flow/settlement.ts";
+import { codecFor, encode } from "./streams/message/codec.ts";
+import { Delivery } from "./streams/message/message.ts";
+import { type MessageParts, toRaw } from "./streams/message/restore.ts";
+import { newId } from "./streams/publish/ids.ts";
 
 export type { Outcome };
 
@@ -26,40 +27,42 @@ export type { Outcome };
 export type TestDelivery<T> = Delivery<T> & { readonly outcome: Promise<Outcome> };
 
 /** Stock `of()` and `from()` hold nothing, so this stands in for the emission of `consume()`. */
-class TestTicket extends Ticket {
+class TestSettlement extends Settlement {
   #holdForThisTurn(): void {
+    if (this.holders > 0) return;
     super.retain();
     queueMicrotask(() => this.release());
   }
 
-  override retain(): this {
-    if (this.holders === 0) this.#holdForThisTurn();
-    return super.retain();
+  override retain(): void {
+    this.#holdForThisTurn();
+    super.retain();
   }
 
-  override decide(outcome: Outcome): void {
-    if (this.holders === 0) this.#holdForThisTurn();
-    super.decide(outcome);
+  protected override decide(outcome: Outcome, error?: unknown): void {
+    this.#holdForThisTurn();
+    super.decide(outcome, error);
   }
 }
 
 /** Makes a delivery of `body`. Its `outcome` resolves when it is acked, requeued or parked. */
 export function testDelivery<T>(body: T, options: MessageParts = {}): TestDelivery<T> {
   const { promise: outcome, resolve } = Promise.withResolvers<Outcome>();
-  const ticket = new TestTicket(new Window(Infinity), {
+  const settlement = new TestSettlement(new Window(Infinity), {
     lost: false,
-    settle: (_ticket, outcome) => resolve(outcome),
+    settle: (_settlement, outcome) => resolve(outcome),
     undecided() {},
-    late() {
+    notice() {
       console.warn("Warren: a test delivery reached an operator after it was settled.");
     },
-  }, 1);
+  });
   const codec = codecFor(body);
-  const raw = toRaw(encode(codec, body), {
+  const raw = toRaw(encode(codec, body) as Uint8Array, {
     id: newId(),
     timestamp: new Date(),
     ...options,
     properties: { contentType: codec.contentType, ...options.properties },
   });
-  return Object.assign(new Delivery(body, { raw, ticket }), { outcome });
+  const delivery = settlement.message = new Delivery(body, { raw, settlement });
+  return Object.assign(delivery, { outcome });
 }

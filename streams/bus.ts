@@ -1,49 +1,59 @@
-import type { Observable } from "./rx.ts";
-import { supplyChannels } from "./amqp/confirms.ts";
-import type { Link } from "./amqp/link.ts";
-import type { Context } from "./context.ts";
-import type { Bindings } from "./declarations.ts";
-import { messageOf, WarrenError } from "./errors.ts";
-import { type BusEvent, Reporter } from "./events.ts";
+import type { Bindings } from "./amqp/declarations.ts";
+import type { ReconnectingConnection } from "./amqp/reconnecting.ts";
+import { Topology } from "./amqp/topology.ts";
+import { Registry, type SubscriptionHealth } from "./consume/registry.ts";
+import type { Counts } from "./consume/subscription.ts";
+import { Upkeep } from "./consume/upkeep.ts";
+import type { EventTopic } from "./event_topic.ts";
 import { type AnyExchangeOptions, Exchange, type ExchangeOptions } from "./exchange.ts";
-import { cutOff } from "./hold.ts";
-import { Outbox } from "./outbox.ts";
+import { during } from "./flow/downstream.ts";
+import { cutOff } from "./flow/work.ts";
+import type { Codec } from "./message/codec.ts";
+import type { EventCodecs } from "./message/decoder.ts";
+import type { Server, Tracer } from "./message/tracer.ts";
+import type { Parts } from "./parts.ts";
+import { replier, Requester } from "./patterns/request.ts";
+import { supplyChannels } from "./publish/confirms.ts";
+import { Outbox } from "./publish/outbox.ts";
+import type { Publisher } from "./publish/publisher.ts";
 import { Queue, type QueueOptions } from "./queue.ts";
-import { within } from "./time.ts";
-import type { Tracer } from "./tracer.ts";
+import { Stream, type StreamOptions } from "./stream.ts";
+import { messageOf, WarrenError } from "./support/errors.ts";
+import { type BusEvent, endStream, Reporter } from "./support/events.ts";
+import type { Observable } from "./support/rx.ts";
+import { within } from "./support/time.ts";
 
 /** `"blocked"` means that a broker alarm has paused publishing. Consuming goes on. */
 export type BusState = "connected" | "reconnecting" | "blocked" | "closed";
 
 /** Figures for metrics. The first three are of this moment; the rest count from `connect`. */
-export interface BusStats {
+export interface BusStats extends Counts {
   /** Subscriptions that are running or finishing their work. */
   subscriptions: number;
   /** Publishes that wait for a confirm. */
   unconfirmed: number;
   /** Their size in bytes, overhead included. */
   bufferedBytes: number;
-  /** Publishes that were confirmed. */
+  /** Publishes that were confirmed. Parking's copies don't count. */
   published: number;
   /** Those of them that reached no queue. */
   unrouted: number;
-  /** Messages that subscriptions took. */
-  received: number;
-  /** Deliveries acknowledged as done. */
-  acknowledged: number;
-  /** Deliveries that an operator or `requeue()` put back. */
-  requeued: number;
-  /** Deliveries parked. */
-  parked: number;
-  /** Messages that `listen` couldn't decode. */
-  skipped: number;
   /** Recoveries from a lost connection. */
   reconnects: number;
 }
 
+/** How a bus is doing, for a readiness probe or for metrics. */
+export interface BusHealth {
+  /** Whether it is connected, and no subscription has ended in an error. */
+  ok: boolean;
+  /** Where its connections stand. */
+  state: BusState;
+  /** Those that are at work, and those that have failed and not been subscribed to again. */
+  subscriptions: SubscriptionHealth[];
+}
+
 /** @internal */
 export interface BusSettings {
-  url: string;
   heartbeat: number;
   drainTimeout: number;
   bufferBytes: number;
@@ -53,47 +63,63 @@ export interface BusSettings {
 
 /** The way to one broker or cluster, as `connect` gives it. */
 export class Bus implements AsyncDisposable {
-  #context: Context;
-  #publishing: Link;
+  #parts: Parts;
+  #publishing: ReconnectingConnection;
+  #subscriptions = new Registry();
   #reporter = new Reporter();
   #state: BusState = "connected";
+  #server: Server = { hostname: "", port: 0 };
   #reconnects = 0;
   #closed = Promise.withResolvers<void>();
 
   /** @internal */
-  constructor(consuming: Link, publishing: Link, settings: BusSettings) {
-    const { bufferBytes, signal, ...shared } = settings;
-    const report = (event: BusEvent) => this.#reporter.report(event);
+  constructor(
+    link: ReconnectingConnection,
+    publishing: ReconnectingConnection,
+    settings: BusSettings,
+  ) {
+    const { bufferBytes, heartbeat, drainTimeout, signal, tracer } = settings;
+    const report = (event: BusEvent) => during(undefined, () => this.#reporter.report(event));
     const warn = (message: string) => report({ type: "warning", message });
+    const warned = new Set<string>();
+    const sending = { outbox: new Outbox(bufferBytes, warn), tracer, server: () => this.#server };
+    const requester = new Requester(publishing, sending);
+    const upkeep = new Upkeep(this.#subscriptions.active);
     this.#publishing = publishing;
-    this.#context = {
-      link: consuming,
-      outbox: new Outbox(bufferBytes, warn, () => this.#placesTaken()),
+    this.#parts = {
+      ...sending,
+      link,
+      requester,
       report,
-      counts: { received: 0, acknowledged: 0, requeued: 0, parked: 0, skipped: 0 },
-      subscriptions: new Set(),
+      drainTimeout,
+      topology: new Topology(),
       publishers: new Set(),
-      binding: new Map(),
-      browsing: new Map(),
-      closing: false,
-      ...shared,
+      looks: new Map(),
+      warnOnce: (message) => warned.has(message) || (warned.add(message), warn(message)),
+      bound: (name) => upkeep.bound(name),
+      returned: (queue) => this.#subscriptions.returned(queue),
+      register: (subscription) => {
+        this.#subscriptions.add(subscription);
+        const { name, exchange = name } = subscription.wiring;
+        for (const outbox of [sending.outbox, requester.outbox]) outbox.redeclare([name, exchange]);
+      },
     };
-    consuming.onChange = publishing.onChange = (error) => this.#update(error);
-    consuming.onRefused = (error) => warn(`Still reconnecting. ${error.message}`);
+    link.onChange = publishing.onChange = (error) => this.#update(error);
+    link.onWarning = warn;
     this.#update();
 
-    // If a publish finds its exchange deleted, subscribers must be bound again before the resend.
-    const { outbox, subscriptions } = this.#context;
-    supplyChannels(
-      publishing,
-      outbox,
-      () => Promise.all([...subscriptions].map((s) => s.verify())),
-    );
-    signal?.addEventListener("abort", () => this.close(), { signal: consuming.signal });
+    supplyChannels(publishing, sending.outbox);
+    upkeep.run(heartbeat || 10_000, link.signal);
+    signal?.addEventListener("abort", () => this.close(), { signal: link.signal });
     if (signal?.aborted) this.close();
   }
 
-  /** Where the bus stands now, for health checks. */
+  /** The host and port of the node that it is, or last was, connected to. */
+  get server(): Server {
+    return this.#server;
+  }
+
+  /** Where its connections stand. */
   get state(): BusState {
     return this.#state;
   }
@@ -110,15 +136,22 @@ export class Bus implements AsyncDisposable {
 
   /** Figures for metrics. */
   stats(): BusStats {
-    const { subscriptions, outbox, counts } = this.#context;
+    const { outbox } = this.#parts;
     return {
-      subscriptions: subscriptions.size,
+      subscriptions: this.#subscriptions.active.size,
       unconfirmed: outbox.size,
       bufferedBytes: outbox.bytes,
       ...outbox.counts,
-      ...counts,
+      ...this.#subscriptions.counts,
       reconnects: this.#reconnects,
     };
+  }
+
+  /** How the bus and each of its subscriptions are doing. It is plain data, and asks nothing of the broker. */
+  health(): BusHealth {
+    const [state, subscriptions] = [this.#state, this.#subscriptions.health()];
+    const up = (state === "connected" || state === "blocked") && !this.#subscriptions.closing;
+    return { ok: up && subscriptions.every((it) => it.state !== "failed"), state, subscriptions };
   }
 
   /** An exchange that gives every message to every subscriber. */
@@ -126,30 +159,49 @@ export class Bus implements AsyncDisposable {
     name: string,
     options?: ExchangeOptions<T>,
   ): Exchange<T, { keys?: never; headers?: never }> {
-    return new Exchange(this.#context, name, { ...options, type: "fanout" });
+    return new Exchange(this.#parts, name, { ...options, type: "fanout" });
   }
 
+  /** A topic exchange with a codec for each key, so that a message's key tells its body's type. */
+  topic<E extends EventCodecs>(
+    name: string,
+    options: { events: E; durable?: boolean },
+  ): EventTopic<E>;
   /** An exchange whose subscribers choose messages by patterns on their keys. */
   topic<T = unknown>(
     name: string,
     options?: ExchangeOptions<T>,
-  ): Exchange<T, Pick<Bindings, "keys">> {
-    return new Exchange(this.#context, name, { ...options, type: "topic" });
+  ): Exchange<T, Pick<Bindings, "keys">>;
+  topic(name: string, options?: ExchangeOptions<unknown>): unknown {
+    return new Exchange(this.#parts, name, { ...options, type: "topic" });
   }
 
   /** An exchange of any type. */
   exchange<T = unknown>(name: string, options: AnyExchangeOptions<T> = {}): Exchange<T> {
-    return new Exchange(this.#context, name, options);
+    return new Exchange(this.#parts, name, options);
   }
 
   /** A work queue, or the queue of a durable subscription. */
   queue<T = unknown>(name: string, options: QueueOptions<T> = {}): Queue<T> {
-    return new Queue(this.#context, name, options);
+    return new Queue(this.#parts, name, options);
   }
 
-  /** Resolves once every subscription made so far is bound, or has ended. */
-  async ready(): Promise<void> {
-    await Promise.all([...this.#context.subscriptions].map((subscription) => subscription.bound));
+  /** A stream, which keeps its messages after they are read. */
+  stream<T = unknown>(name: string, options: StreamOptions<T> = {}): Stream<T> {
+    return new Stream(this.#parts, name, options);
+  }
+
+  /**
+   * An Observer that sends each value as the reply to the request that it was made from. The
+   * request is acknowledged once that is confirmed. A reply to a caller that has left is dropped.
+   */
+  replier<T = unknown>({ codec }: { codec?: Codec<T> } = {}): Publisher<T> {
+    return replier(this.#parts, codec);
+  }
+
+  /** Resolves once every subscription made so far is running or has ended. Rejects if one failed. */
+  ready(): Promise<void> {
+    return this.#subscriptions.ready();
   }
 
   /**
@@ -157,8 +209,8 @@ export class Bus implements AsyncDisposable {
    * within `drainTimeout`. Rejects if a publish stayed unconfirmed.
    */
   close(): Promise<void> {
-    if (!this.#context.closing) {
-      this.#context.closing = true;
+    if (!this.#subscriptions.closing) {
+      this.#subscriptions.closing = true;
       this.#closed.resolve(this.#drain());
     }
     return this.closed;
@@ -170,17 +222,19 @@ export class Bus implements AsyncDisposable {
   }
 
   async #drain(): Promise<void> {
-    const { link, outbox, subscriptions, publishers, drainTimeout } = this.#context;
-    const deadline = Date.now() + drainTimeout;
-    const left = () => Math.max(0, deadline - Date.now());
+    const { link, outbox, requester, publishers, drainTimeout, report } = this.#parts;
+    const subscriptions = [...this.#subscriptions.active];
+    const deadline = performance.now() + drainTimeout;
+    const left = () => Math.max(0, deadline - performance.now());
 
     // The last tenth is kept for confirms, so that one stuck handler doesn't cost any.
-    const drained = Promise.all([...subscriptions].map((subscription) => subscription.done));
-    cutOff(() => [...subscriptions].forEach((subscription) => subscription.drain()));
+    const drained = Promise.all(subscriptions.map((subscription) => subscription.done));
+    cutOff(() => subscriptions.forEach((subscription) => subscription.drain(true)));
     await within(drainTimeout * 0.9, drained);
-    for (const subscription of subscriptions) subscription.abort();
+    for (const { intake } of subscriptions) intake.window.interrupt("closed");
 
-    for (const publisher of publishers) publisher.unsubscribe();
+    for (const publisher of publishers) endStream(() => publisher.unsubscribe(), report);
+    requester.close();
     outbox.seal();
     await within(left(), Promise.all([outbox.until(() => outbox.size === 0), drained]));
 
@@ -195,17 +249,13 @@ export class Bus implements AsyncDisposable {
     await within(left(), Promise.all([link.close(), this.#publishing.close()]));
     link.destroy();
     this.#publishing.destroy();
-    this.#reporter.events.complete();
+    endStream(() => this.#reporter.events.complete(), () => {});
     if (count > 0) throw error;
-  }
-
-  #placesTaken(): number {
-    return [...this.#context.subscriptions].reduce((sum, { window }) => sum + window.taken, 0);
   }
 
   /** Derives the state from the two connections, and reports a change. */
   #update(error?: unknown): void {
-    const { link, report } = this.#context;
+    const { link, report } = this.#parts;
     const [before, sending] = [this.#state, this.#publishing.current];
     if (before === "closed") return;
     if (!link.current || !sending) {
@@ -214,11 +264,12 @@ export class Bus implements AsyncDisposable {
       const message = `Lost the connection to the broker (${messageOf(error)}). Reconnecting.`;
       return report({ type: "disconnected", error, message });
     }
+    const { hostname, port, label: address } = link.current.address;
     const reason = sending.blocked;
+    this.#server = { hostname, port };
     this.#state = reason === undefined ? "connected" : "blocked";
     if (before === "reconnecting") {
       this.#reconnects++;
-      const address = link.current.label;
       report({ type: "connected", address, message: `Connected again, to ${address}.` });
     }
     if (reason !== undefined && before !== "blocked") {

@@ -1,17 +1,22 @@
-import { parseAddress, redact } from "./amqp/address.ts";
+import { parseAddresses } from "./amqp/address.ts";
 import type { TlsOptions } from "./amqp/connection.ts";
-import { Link } from "./amqp/link.ts";
+import { ReconnectingConnection } from "./amqp/reconnecting.ts";
 import { Bus } from "./bus.ts";
-import { checkIntegers, invalid, WarrenError } from "./errors.ts";
-import { abortable, MAX_DELAY } from "./time.ts";
-import type { Tracer } from "./tracer.ts";
+import type { Tracer } from "./message/tracer.ts";
+import { checkIntegers, invalid, quote, WarrenError } from "./support/errors.ts";
+import { abortable, MAX_DELAY } from "./support/time.ts";
 
 /** Options for {@link connect}. Durations are in milliseconds. */
 export interface ConnectOptions {
   /** Overrides the URL's user. Default: `guest`. */
   username?: string;
-  /** Overrides the URL's password, and needs no escaping. Default: `guest`. */
-  password?: string;
+  /**
+   * Overrides the URL's password, and needs no escaping. A function is asked at each dial and, if
+   * it gives a JSON Web Token, again before that expires. Default: `guest`.
+   */
+  password?: string | (() => string | Promise<string>);
+  /** `"external"` logs in by the client certificate in `tls`. Default: `"plain"`, by password. */
+  mechanism?: "plain" | "external";
   /** Certificates for an `amqps://` URL. The broker's own is always verified. */
   tls?: TlsOptions;
   /** What the management UI calls the connections. Default: `warren`. */
@@ -46,16 +51,18 @@ export async function connect(
   url: string | readonly string[] = "amqp://localhost",
   options: ConnectOptions = {},
 ): Promise<Bus> {
-  const addresses = [url].flat().map(parseAddress).map((address) => ({
+  const password = typeof options.password === "function" ? options.password : undefined;
+  const addresses = parseAddresses(url).map((address) => ({
     ...address,
     username: options.username ?? address.username,
-    password: options.password ?? address.password,
+    password: typeof options.password === "string" ? options.password : address.password,
+    mechanism: options.mechanism ?? address.mechanism ?? "plain",
   }));
   if (addresses.length === 0) throw invalid("Cannot connect: the list of URLs is empty.");
   const {
     name = "warren",
     heartbeat = addresses[0].heartbeat ?? 10_000,
-    connectTimeout = 10_000,
+    connectTimeout = addresses[0].connectTimeout ?? 10_000,
     drainTimeout = 25_000,
     bufferBytes = 64 * 1024 * 1024,
     tls,
@@ -69,6 +76,13 @@ export async function connect(
   if (tls && plain) {
     throw invalid(`TLS options would be ignored for ${plain.label}: its URL must be amqps://.`);
   }
+  for (const { mechanism } of addresses) {
+    if (mechanism === "external" ? tls?.cert && tls.key : /^(amq)?plain$/.test(mechanism)) continue;
+    throw invalid(
+      `Cannot log in by ${quote(mechanism)}. The mechanism is "plain", or "external" with a cert ` +
+        "and a key in the tls option.",
+    );
+  }
   // Asked first, so that the time someone takes to answer Deno's prompt isn't on the clock.
   for (const { label } of addresses) {
     await globalThis.Deno?.permissions.request({ name: "net", host: label });
@@ -76,7 +90,14 @@ export async function connect(
 
   // Two connections, because during an alarm the broker stops reading from one that publishes.
   const links = ["consuming", "publishing"].map((role) =>
-    new Link({ addresses, name: `${name} (${role})`, heartbeat, connectTimeout, tls })
+    new ReconnectingConnection({
+      addresses,
+      name: `${name} (${role})`,
+      heartbeat,
+      connectTimeout,
+      tls,
+      password,
+    })
   );
   try {
     const opened = Promise.all(links.map((link) => link.open()));
@@ -85,6 +106,5 @@ export async function connect(
     for (const link of links) link.destroy();
     throw signal?.aborted ? new WarrenError("ABORTED", "Connecting was aborted.", error) : error;
   }
-  const settings = { heartbeat, drainTimeout, bufferBytes, signal, tracer };
-  return new Bus(links[0], links[1], { ...settings, url: redact(addresses[0]) });
+  return new Bus(links[0], links[1], { heartbeat, drainTimeout, bufferBytes, signal, tracer });
 }

@@ -1,17 +1,22 @@
-import type { Observable } from "./rx.ts";
-import type { Connection } from "./amqp/connection.ts";
-import * as topology from "./amqp/topology.ts";
-import type { Codec } from "./codec.ts";
-import { consume } from "./consume.ts";
-import type { Context } from "./context.ts";
-import { isSingleActive, planBindings, queueSpec } from "./declarations.ts";
-import type { Binding, Bindings, ExchangeSpec, ExchangeType } from "./declarations.ts";
-import type { QueueSettings, QueueSpec } from "./declarations.ts";
-import { checkIntegers, checkName, invalid, quote } from "./errors.ts";
-import { listen } from "./listen.ts";
-import type { Delivery, Message } from "./message.ts";
-import type { Source, SourceOptions } from "./subscription.ts";
-import { Target } from "./target.ts";
+import type { Session } from "./amqp/connection.ts";
+import { keyMatcher, planBindings, queueSpec } from "./amqp/declarations.ts";
+import type { Binding, Bindings, ExchangeSpec, ExchangeType } from "./amqp/declarations.ts";
+import type { QueueSettings, QueueSpec } from "./amqp/declarations.ts";
+import { changeBindings, declareTemporaryQueue, exists } from "./amqp/topology.ts";
+import type { Found, Kind } from "./amqp/topology.ts";
+import type { DurableSource } from "./consume/consume.ts";
+import type { SourceOptions } from "./consume/intake.ts";
+import { listen } from "./consume/listen.ts";
+import { consumeQueue } from "./durable.ts";
+import type { Codec } from "./message/codec.ts";
+import { Decoder, type EventCodecs } from "./message/decoder.ts";
+import { header } from "./message/headers.ts";
+import type { Delivery, Message } from "./message/message.ts";
+import { originOf, type RawMessage } from "./message/raw.ts";
+import type { Parts } from "./parts.ts";
+import { iterable, type MessageSource } from "./patterns/iterate.ts";
+import { checkIntegers, checkName, invalid, quote } from "./support/errors.ts";
+import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
 /** Options for an exchange. */
 export interface ExchangeOptions<T> {
@@ -40,144 +45,171 @@ export interface ListenOptions extends SourceOptions {
 /** Options for a durable subscription, and for its queue. */
 export interface ConsumeOptions extends SourceOptions, QueueSettings {}
 
-type Wiring = Pick<Source, "exchange" | "declare" | "rebind">;
+type Wiring = Required<Pick<DurableSource, "exchange" | "declare" | "mend" | "screen">>;
 
 const TYPES = [undefined, "fanout", "topic", "direct", "headers"];
 
 /** An exchange, declared on first use. `B` is the kind of bindings that its type understands. */
 export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
-  #context: Context;
+  #bus: Parts;
   #spec: ExchangeSpec;
-  #codec: Codec<T> | undefined;
-  #warned = false;
+  #decoder: Decoder;
 
   /** @internal */
-  constructor(context: Context, name: string, options: AnyExchangeOptions<T>) {
-    const { codec, type, createAs, durable } = options;
+  constructor(bus: Parts, name: string, options: AnyExchangeOptions<T> & { events?: EventCodecs }) {
+    const { codec, events, type, createAs, durable } = options;
     checkName("exchange name", name);
     if (!TYPES.includes(type) || !TYPES.includes(createAs)) {
       throw invalid(
         `An exchange's type is fanout, topic, direct or headers; got ${type ?? createAs}.`,
       );
     }
-    const spec = { name, type, createAs, durable };
-    super(context, {
+    if (codec && events) throw invalid(`Give ${quote(name)} either a codec or events, not both.`);
+    const [spec, decoder] = [{ name, type, createAs, durable }, new Decoder(codec, events)];
+    super(bus, {
       id: JSON.stringify(spec),
+      name,
       label: `exchange ${quote(name)}`,
       exchange: name,
-      async declare(connection) {
-        await topology.declareExchange(connection, spec);
-        // What waited out an outage must not arrive before this bus's subscribers are back.
-        for (const { source, rebound } of [...context.subscriptions]) {
-          if (source.exchange === name) await rebound;
-        }
-      },
-    }, codec);
-    this.#context = context;
+      declare: (session) => bus.bound(name).then(() => bus.topology.exchange(session, spec)),
+    }, decoder);
+    this.#bus = bus;
     this.#spec = spec;
-    this.#codec = codec;
+    this.#decoder = decoder;
   }
 
   /**
    * A temporary subscription: each subscriber gets its own copy of what is published while it is
    * connected. There is nothing to acknowledge, and every RxJS operator works.
    */
-  listen(options?: ListenOptions & B): Observable<Message<T>> {
+  listen(options?: ListenOptions & B): MessageSource<Message<T>> {
     const { maxLength, ttl, ...rest }: ListenOptions & Bindings = options ?? {};
     checkIntegers({ maxLength, ttl }, 1, 2 ** 32 - 1);
-    const args = { "x-queue-type": "classic", "x-max-length": maxLength, "x-message-ttl": ttl };
-    return listen(this.#context, {
-      name: this.name,
-      codec: this.#codec,
-      options: rest,
-      ...this.#wiring(
-        rest,
-        false,
-        (connection) => topology.declareTemporaryQueue(connection, args),
-      ),
-    });
+    const args = { "x-max-length": maxLength, "x-message-ttl": ttl };
+    const wiring = this.#wiring(rest, false, (session) => declareTemporaryQueue(session, args));
+    return iterable(listen(this.#bus, { name: this.name, ...wiring }, this.#decoder, rest));
   }
 
   /**
    * A durable subscription: the named queue keeps messages while nobody consumes, and those who
-   * share the name share the work. A message stays in it until it is acknowledged.
+   * share the name share the work. A message stays in it until it is acknowledged. One from this
+   * exchange that matches none of the `keys`, as an old binding can bring, is parked.
    */
-  consume(queueName: string, options?: ConsumeOptions & B): Observable<Delivery<T>> {
+  consume(queueName: string, options?: ConsumeOptions & B): MessageSource<Delivery<T>> {
     const spec = queueSpec(queueName, options ?? {});
-    return consume(this.#context, {
-      name: queueName,
-      codec: this.#codec,
-      options: options ?? {},
-      singleActive: isSingleActive(spec),
-      ...this.#durableWiring(spec, options ?? {}),
+    const wiring = this.#durableWiring(spec, options ?? {});
+    return consumeQueue(this.#bus, spec, this.#decoder, options ?? {}, wiring);
+  }
+
+  /**
+   * Has a queue, a stream or another exchange get this one's messages from now on, and creates it
+   * if it is missing. A name stands for the queue of a durable subscription.
+   */
+  async bind(target: string | AnyTarget, options?: QueueSettings & B): Promise<void> {
+    const wanted: QueueSettings & Bindings = options ?? {};
+    const { declare } = typeof target === "string"
+      ? this.#durableWiring(queueSpec(target, wanted), wanted)
+      : this.#wiring(
+        wanted,
+        true,
+        (session) => destinationOf(target).declare(session) as Promise<Found>,
+        kindOf(target),
+      );
+    await this.#bus.link.run(declare);
+  }
+
+  /** Removes bindings; a queue keeps its messages. A running subscription restores its own. */
+  async unbind(target: string | AnyTarget, options?: B): Promise<void> {
+    const name = typeof target === "string" ? target : target.name;
+    checkName("queue name", name);
+    await this.#bus.link.run(async (session) => {
+      if (!await exists(session, "Exchange", this.name)) return;
+      const { settings } = await this.#bus.topology.exchange(session, this.#spec);
+      const bindings = planBindings(this.name, this.#typeIn(settings), options ?? {}, true);
+      await changeBindings(session, "unbind", [kindOf(target), name], this.name, bindings);
     });
   }
 
-  /** Creates and binds a durable subscription's queue, so that it collects messages from now on. */
-  async bind(queueName: string, options?: QueueSettings & B): Promise<void> {
-    const { declare } = this.#durableWiring(queueSpec(queueName, options ?? {}), options ?? {});
-    await this.#context.link.run(declare);
-  }
-
-  /** Removes bindings; the queue keeps its messages. A running subscription restores its own. */
-  async unbind(queueName: string, options?: B): Promise<void> {
-    checkName("queue name", queueName);
-    await this.#context.link.run(async (connection) => {
-      if (!await topology.exchangeExists(connection, this.name)) return;
-      const { type } = await topology.declareExchange(connection, this.#spec);
-      const bindings = planBindings(this.name, type, options ?? {}, true);
-      await topology.changeBindings(connection, "unbind", queueName, this.name, bindings);
-    });
+  /** Whether the exchange is there. It creates nothing. */
+  exists(): Promise<boolean> {
+    return this.#bus.link.run((session) => exists(session, "Exchange", this.name));
   }
 
   /** Deletes the exchange and its bindings. Queues keep their messages. */
   delete(): Promise<void> {
-    return this.#context.link.run((connection) =>
-      topology.remove(connection, "Exchange", this.name)
+    return this.#bus.link.run((session) =>
+      this.#bus.topology.remove(session, "Exchange", this.name)
     );
   }
 
+  #typeIn(settings: Found["settings"]): string | undefined {
+    return settings?.type as string | undefined ?? this.#spec.type;
+  }
+
   #durableWiring(spec: QueueSpec, wanted: Bindings): Wiring {
-    return this.#wiring(wanted, true, async (connection, durableExchange) => {
-      await topology.declareQueue(connection, spec);
-      if (spec.durable && durableExchange === false && !this.#warned) {
-        this.#warned = true;
-        const message = `Exchange ${quote(this.name)} is not durable, so after a broker restart ` +
-          `queue ${quote(spec.name)} may miss messages until it is bound again.`;
-        this.#context.report({ type: "warning", message });
+    return this.#wiring(wanted, true, (session, exchange) => {
+      if (spec.durable && exchange.settings?.durable === false) {
+        this.#bus.warnOnce(
+          `Exchange ${quote(this.name)} is not durable, so after a broker restart queue ` +
+            `${quote(spec.name)} may miss messages until it is bound again.`,
+        );
       }
-      return spec.name;
+      return this.#bus.topology.queue(session, spec);
     });
   }
 
   #wiring(
     wanted: Bindings,
     durable: boolean,
-    declareQueue: (connection: Connection, durableExchange?: boolean) => Promise<string>,
+    declareTarget: (session: Session, exchange: Found) => Promise<Found>,
+    kind: Kind = "Queue",
   ): Wiring {
-    const exchange = this.name;
+    const { name: exchange } = this;
+    const { topology } = this.#bus;
     // Planned now to refuse a mistake early, and again once the broker has told the type.
     let bindings: Binding[] = planBindings(exchange, this.#spec.type, wanted, durable);
-    const bind = (connection: Connection, queue: string) =>
-      topology.changeBindings(connection, "bind", queue, exchange, bindings);
+    let matches = (_key: string) => true;
+    let queue = "";
     return {
       exchange,
-      declare: async (connection) => {
-        const found = await topology.declareExchange(connection, this.#spec);
-        bindings = planBindings(exchange, found.type, wanted, durable);
-        const queue = await declareQueue(connection, found.durable);
-        await bind(connection, queue).catch((error) => {
-          if (!durable) topology.discard(connection, queue);
-          throw error;
-        });
-        return queue;
+      declare: async (session) => {
+        const found = await topology.exchange(session, this.#spec);
+        const type = this.#typeIn(found.settings);
+        bindings = planBindings(exchange, type, wanted, durable);
+        matches = keyMatcher(type, bindings.map(({ key }) => key));
+        const target = await declareTarget(session, found);
+        queue = target.name;
+        await changeBindings(session, "bind", [kind, queue], exchange, bindings).catch(
+          async (error) => {
+            if (!durable) await topology.remove(session, "Queue", target.name).catch(() => {});
+            throw error;
+          },
+        );
+        return target;
       },
-      rebind: async (connection, queue) => {
-        const deleted = !await topology.exchangeExists(connection, exchange);
-        if (deleted) await topology.declareExchange(connection, this.#spec);
-        await bind(connection, queue);
-        return deleted;
+      mend: async (session, target, exchangeDeleted) => {
+        if (exchangeDeleted) await topology.exchange(session, this.#spec);
+        await changeBindings(session, "bind", [kind, target.name], exchange, bindings);
+        await topology.restoreParked(session, target);
+      },
+      screen(raw: RawMessage) {
+        const origin = originOf(raw);
+        if (origin.exchange !== exchange || matches(origin.key)) return;
+        const { headers } = raw.properties;
+        const copied = header(headers, "CC") ?? header(headers, "x-original-cc");
+        if (Array.isArray(copied) && copied.some((key) => matches(`${key}`))) return;
+        throw new Error(
+          `Its key ${quote(origin.key)} matches none of this subscription's keys. If no instance ` +
+            `wants it any more, remove the old binding: bus.exchange(${quote(exchange)})` +
+            `.unbind(${quote(queue)}, { keys: ${
+              quote(origin.key)
+            } }), or the pattern that takes it.`,
+        );
       },
     };
   }
+}
+
+function kindOf(target: string | AnyTarget): Kind {
+  return target instanceof Exchange ? "Exchange" : "Queue";
 }

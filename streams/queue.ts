@@ -1,20 +1,20 @@
-import type { Observable } from "./rx.ts";
-import { declareQueue, depthOf, remove } from "./amqp/topology.ts";
-import type { Codec } from "./codec.ts";
-import { consume } from "./consume.ts";
-import type { Context } from "./context.ts";
-import {
-  isSingleActive,
-  parkedSpec,
-  type QueueSettings,
-  type QueueSpec,
-  queueSpec,
-} from "./declarations.ts";
-import { checkIntegers } from "./errors.ts";
-import type { Delivery } from "./message.ts";
-import { noSuchQueue, type ParkedMessage, queueDestination, visitParked } from "./parking.ts";
-import type { SourceOptions } from "./subscription.ts";
-import { Target } from "./target.ts";
+import { parkedSpec, type QueueSettings, type QueueSpec, queueSpec } from "./amqp/declarations.ts";
+import { countsOf, exists, notFound } from "./amqp/topology.ts";
+import type { Take } from "./consume/browse.ts";
+import type { SourceOptions } from "./consume/intake.ts";
+import { FORGIVEN, ParkedMessage } from "./consume/parking.ts";
+import { consumeQueue, queueDestination } from "./durable.ts";
+import { lookAt, type Purpose, type Visit } from "./look.ts";
+import { asSent, type Codec, codecFor, encode } from "./message/codec.ts";
+import { Decoder } from "./message/decoder.ts";
+import { type Delivery, Message } from "./message/message.ts";
+import type { RawMessage } from "./message/raw.ts";
+import type { Parts } from "./parts.ts";
+import type { MessageSource } from "./patterns/iterate.ts";
+import { copyFor, sendCopy } from "./publish/copy.ts";
+import { publish } from "./publish/send.ts";
+import { checkIntegers, invalid, quote, WarrenError } from "./support/errors.ts";
+import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
 /** Options for a work queue. */
 export interface QueueOptions<T> extends QueueSettings {
@@ -22,82 +22,202 @@ export interface QueueOptions<T> extends QueueSettings {
   codec?: Codec<T>;
 }
 
-/** Which parked messages to return to their queue. */
-export interface UnparkOptions<T> {
+/** Which parked messages to take. */
+export interface DiscardOptions<T> {
   /** At most this many. */
   limit?: number;
   /** Only those for which this is true. */
   where?: (message: ParkedMessage<T>) => boolean;
 }
 
+/** Which parked messages to return to their queue, and how. */
+export interface UnparkOptions<T> extends DiscardOptions<T> {
+  /** Gives the body to return a message with. The original goes once that is confirmed. */
+  mend?: (message: ParkedMessage<T>) => T | Promise<T>;
+}
+
+/** Options for `moveTo`. */
+export interface MoveOptions {
+  /** At most this many. */
+  limit?: number;
+  /** The routing key, in place of each message's own. */
+  key?: string;
+  /** Whether a message that reaches no queue stops the move. Default: true. */
+  mandatory?: boolean;
+  /** Stops the move after the messages that are on their way. */
+  signal?: AbortSignal;
+  /** Called after each confirm. */
+  onProgress?: (moved: number, total: number) => void;
+}
+
+/** How a queue stands. */
+export interface QueueInfo {
+  /** Messages that are waiting, not counting those that consumers have now. */
+  messages: number;
+  /** Its consumers, in every process. */
+  consumers: number;
+  /** Messages in its parked queue. */
+  parked: number;
+}
+
 /** A named queue, declared on first use. Each message goes to one of its consumers. */
 export class Queue<T> extends Target<T> {
-  #context: Context;
+  #bus: Parts;
   #spec: QueueSpec;
-  #codec: Codec<T> | undefined;
+  #decoder: Decoder;
 
   /** @internal */
-  constructor(context: Context, name: string, options: QueueOptions<T>) {
-    const spec = queueSpec(name, options);
-    super(context, queueDestination(spec), options.codec);
-    this.#context = context;
+  constructor(bus: Parts, name: string, options: QueueOptions<T>) {
+    const [spec, decoder] = [queueSpec(name, options), new Decoder(options.codec)];
+    super(bus, queueDestination(bus, spec), decoder);
+    this.#bus = bus;
     this.#spec = spec;
-    this.#codec = options.codec;
+    this.#decoder = decoder;
   }
 
   /** Takes a share of the queue's messages. Each stays in the queue until it is acknowledged. */
-  consume(options: SourceOptions = {}): Observable<Delivery<T>> {
-    return consume(this.#context, {
-      name: this.name,
-      codec: this.#codec,
-      options,
-      singleActive: isSingleActive(this.#spec),
-      declare: (connection) => declareQueue(connection, this.#spec).then(() => this.name),
-    });
+  consume(options: SourceOptions = {}): MessageSource<Delivery<T>> {
+    return consumeQueue(this.#bus, this.#spec, this.#decoder, options);
+  }
+
+  /** Whether the queue is there. It creates nothing. */
+  exists(): Promise<boolean> {
+    return this.#bus.link.run((session) => exists(session, "Queue", this.name));
   }
 
   /** How many messages are waiting, not counting those that consumers have now. */
   async depth(): Promise<number> {
-    const depth = await this.#context.link.run((connection) => depthOf(connection, this.name));
-    if (depth === undefined) throw noSuchQueue(this.name);
-    return depth;
+    const counts = await this.#bus.link.run((session) => countsOf(session, this.name));
+    if (!counts) throw notFound("Queue", this.name);
+    return counts.messageCount;
+  }
+
+  /** Counts its messages, its consumers and what is parked. It creates nothing. */
+  info(): Promise<QueueInfo> {
+    return this.#bus.link.run(async (session) => {
+      const counts = await countsOf(session, this.name);
+      if (!counts) throw notFound("Queue", this.name);
+      const parked = this.name.length > 248
+        ? undefined
+        : await countsOf(session, `${this.name}.parked`);
+      const { messageCount: messages, consumerCount: consumers } = counts;
+      return { messages, consumers, parked: parked?.messageCount ?? 0 };
+    });
+  }
+
+  /**
+   * Shows the first messages, and leaves them in their place. A body that the codec can't read is
+   * given as bytes. It refuses a queue on which looking could cost a message.
+   */
+  async peek({ limit = 10 }: { limit?: number } = {}): Promise<Message<T | Uint8Array>[]> {
+    checkIntegers({ limit }, 1);
+    const messages: Message<T>[] = [];
+    await this.#look("peek", async (raw) => {
+      const [body, envelope] = await this.#decoder.show(raw);
+      return messages.push(new Message(body as T, envelope)) < limit;
+    });
+    return messages;
+  }
+
+  /**
+   * Moves the messages that are waiting now to a queue or an exchange, in order, and gives their
+   * number. Each leaves once its copy is confirmed. It stops at the first that no queue takes.
+   */
+  async moveTo(target: AnyTarget, options: MoveOptions = {}): Promise<number> {
+    const { limit = Infinity, key, mandatory = true, signal, onProgress } = options;
+    checkIntegers({ limit }, 1);
+    if (target instanceof Queue && target.name === this.name) {
+      throw invalid(`Cannot move queue ${quote(this.name)} to itself.`);
+    }
+    let [sent, moved] = [0, 0];
+    await this.#look("move", async (raw, take, depth) => {
+      const value = new Message(new Uint8Array(raw.content), { raw, codec: asSent });
+      const order = {
+        to: destinationOf(target),
+        codec: undefined,
+        value,
+        options: { key, mandatory },
+      };
+      const confirmed = publish(this.#bus, order).then(() => {
+        moved++;
+        onProgress?.(moved, Math.min(depth, limit));
+      });
+      take(confirmed);
+      // Only a queue is sure to take the next one too. Past a refusal, the order would be broken.
+      if (!(target instanceof Queue) && mandatory) await confirmed.catch(() => {});
+      return ++sent < limit && !signal?.aborted;
+    });
+    return moved;
   }
 
   /** Lists parked messages, oldest first, and leaves them parked. */
   async parked({ limit = Infinity }: { limit?: number } = {}): Promise<ParkedMessage<T>[]> {
-    checkIntegers({ limit }, 1);
     const messages: ParkedMessage<T>[] = [];
-    await this.#visitParked((m) => messages.push(m) < limit);
+    await this.#eachParked({ limit }, (message) => void messages.push(message));
     return messages;
   }
 
   /** Returns the messages that are parked now to this queue alone, and gives their number. */
-  async unpark({ limit = Infinity, where }: UnparkOptions<T> = {}): Promise<number> {
+  unpark({ mend, ...selection }: UnparkOptions<T> = {}): Promise<number> {
+    const to = queueDestination(this.#bus, this.#spec);
+    return this.#eachParked(selection, async (message, raw, take) => {
+      const copy = copyFor(this.name, raw, FORGIVEN);
+      if (mend) {
+        const body = await mend(message);
+        const codec = this.#decoder.codec ?? codecFor(body);
+        copy.content = await encode(codec, body);
+        // Bytes say nothing of their type, so they are taken to be what the original should have been.
+        if (!(body instanceof Uint8Array)) copy.properties.contentType = codec.contentType;
+        copy.properties.contentEncoding = undefined;
+        copy.properties.headers!.delete("compression");
+      }
+      take(sendCopy(this.#bus.outbox, to, copy));
+    });
+  }
+
+  /** Deletes messages that are parked now, and gives their number. */
+  discard(selection: DiscardOptions<T> = {}): Promise<number> {
+    return this.#eachParked(selection, (_message, _raw, take) => take(Promise.resolve()));
+  }
+
+  /**
+   * Deletes the queue with its messages, and its parked queue if nothing is parked. With
+   * `ifEmpty`, it refuses a queue that has messages, or consumers, which may be holding some.
+   */
+  async delete({ ifEmpty = false }: { ifEmpty?: boolean } = {}): Promise<void> {
+    const { link, topology } = this.#bus;
+    await link.run(async (session) => {
+      const { messageCount = 0, consumerCount = 0 } =
+        ifEmpty && await countsOf(session, this.name) || {};
+      if (messageCount + consumerCount > 0) {
+        const cause = `it has ${messageCount} waiting messages and ${consumerCount} consumers`;
+        throw new WarrenError("REJECTED", `Cannot delete queue ${quote(this.name)}: ${cause}.`);
+      }
+      await topology.remove(session, "Queue", this.name);
+      const parked = parkedSpec(this.name).name;
+      if (parked.length <= 255 && (await countsOf(session, parked))?.messageCount === 0) {
+        await topology.remove(session, "Queue", parked);
+      }
+    });
+  }
+
+  async #eachParked(
+    { limit = Infinity, where }: DiscardOptions<T>,
+    act: (message: ParkedMessage<T>, raw: RawMessage, take: Take) => unknown,
+  ): Promise<number> {
     checkIntegers({ limit }, 1);
     let count = 0;
-    await this.#visitParked((message, unpark) => {
+    await this.#look("parked", async (raw, take) => {
+      const [body, envelope] = await this.#decoder.show(raw);
+      const message = new ParkedMessage(body as T, envelope);
       if (where && !where(message)) return true;
-      unpark();
+      await act(message, raw, take);
       return ++count < limit;
     });
     return count;
   }
 
-  /** Deletes the queue with its messages, and its parked queue if nothing is parked. */
-  delete(): Promise<void> {
-    const parked = parkedSpec(this.name).name;
-    return this.#context.link.run(async (connection) => {
-      await remove(connection, "Queue", this.name);
-      if (await depthOf(connection, parked) === 0) await remove(connection, "Queue", parked);
-    });
-  }
-
-  /** One look at a time, since each hides from the others what it has fetched. */
-  #visitParked(visit: (message: ParkedMessage<T>, unpark: () => void) => boolean): Promise<void> {
-    const { browsing } = this.#context;
-    const look = () => visitParked(this.#context, this.#spec, this.#codec, visit);
-    const turn = (browsing.get(this.name) ?? Promise.resolve()).then(look, look);
-    browsing.set(this.name, turn);
-    return turn.finally(() => browsing.get(this.name) === turn && browsing.delete(this.name));
+  #look(purpose: Purpose, visit: Visit): Promise<void> {
+    return lookAt(this.#bus, this.#spec, purpose, visit);
   }
 }

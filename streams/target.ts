@@ -1,64 +1,59 @@
-import type { Codec } from "./codec.ts";
-import type { Context } from "./context.ts";
-import { WarrenError } from "./errors.ts";
-import { currentHold, type Hold } from "./hold.ts";
-import { checkSendOptions, compose } from "./letter.ts";
-import type { Destination, Letter, PublishOptions } from "./letter.ts";
-import { envelopeOf, holdOf, type Message, ticketOf } from "./message.ts";
-import { failHold, type Publisher, type PublisherOptions, StreamPublisher } from "./publisher.ts";
-import type { Report } from "./publisher.ts";
-import { ACKED } from "./ticket.ts";
+import type { Codec } from "./message/codec.ts";
+import type { Decoder } from "./message/decoder.ts";
+import { envelopeOf, type Message } from "./message/message.ts";
+import type { Parts } from "./parts.ts";
+import { delayed } from "./patterns/delay.ts";
+import type { RequestAllOptions, RequestOptions } from "./patterns/request.ts";
+import { checkSendOptions, type PublishOptions } from "./publish/compose.ts";
+import type { Destination } from "./publish/outgoing.ts";
+import { type Publisher, type PublisherOptions, StreamPublisher } from "./publish/publisher.ts";
+import { type Order, publish, type Receipt } from "./publish/send.ts";
+import { invalid } from "./support/errors.ts";
+import type { Observable } from "./support/rx.ts";
 
-/** The broker's confirm of one message. */
-export interface Receipt {
-  /** The id that the message was sent with. */
-  id: string;
-  /** Whether it reached at least one queue. */
-  routed: boolean;
+/** The destination of a target, for the code that binds it or moves messages to it. */
+export let destinationOf: (target: AnyTarget) => Destination;
+
+/** Any exchange, work queue or stream, whatever its bodies. */
+export interface AnyTarget {
+  /** The name that the broker knows it by. */
+  readonly name: string;
+  /** Only Warren's own targets have this. */
+  readonly publisher: unknown;
 }
 
-/** Something that takes messages: an exchange or a work queue. */
+/** Something that takes messages: an exchange, a work queue or a stream. */
 export class Target<T> {
-  #context: Context;
+  #bus: Parts;
   #destination: Destination;
-  #codec: Codec<T> | undefined;
+  #delayed: Destination | undefined;
+  #decoder: Decoder;
+
+  static {
+    destinationOf = (target) => {
+      if (#destination in Object(target)) return (target as Target<unknown>).#destination;
+      throw invalid("Expected one of a bus's exchanges, queues or streams.");
+    };
+  }
 
   /** @internal */
-  constructor(context: Context, destination: Destination, codec: Codec<T> | undefined) {
-    this.#context = context;
+  constructor(bus: Parts, destination: Destination, decoder: Decoder) {
+    this.#bus = bus;
     this.#destination = destination;
-    this.#codec = codec;
+    this.#decoder = decoder;
   }
 
   /** The name that the broker knows it by. */
   get name(): string {
-    return this.#destination.queue ?? this.#destination.exchange;
+    return this.#destination.name;
   }
 
   /**
    * Sends a body, or forwards a message, and resolves when the broker has confirmed it, however
-   * many reconnects that takes. A forwarded `Delivery` is acknowledged then.
+   * many reconnects that takes. A `Delivery` that goes no further is acknowledged then.
    */
   publish(body: T | Message<T>, options: PublishOptions = {}): Promise<Receipt> {
-    const { signal } = options;
-    const hold = holdOf(body);
-    const emitting = hold === currentHold();
-    return new Promise((resolve, reject) => {
-      const checked = () => {
-        if (signal?.aborted) throw this.#aborted(signal);
-        checkSendOptions(options);
-        return options;
-      };
-      const abort = () => this.#context.outbox.finish(letter!, this.#aborted(signal));
-      signal?.addEventListener("abort", abort);
-      const letter = this.#post(body, hold, checked, (error, letter) => {
-        signal?.removeEventListener("abort", abort);
-        if (!error) return resolve({ id: letter!.properties.messageId, routed: letter!.routed });
-        // A handler that awaits this may catch the error or try again, so it has the last word.
-        if (emitting || hold?.handlers === 0) failHold(hold, error);
-        reject(error);
-      });
-    });
+    return publish(this.#bus, this.#order(body, options));
   }
 
   /**
@@ -67,58 +62,80 @@ export class Target<T> {
    */
   publisher(options: PublisherOptions<T> = {}): Publisher<T> {
     checkSendOptions(options);
-    const { key, headers } = options;
-    const fixed = typeof key !== "function" && typeof headers !== "function";
-    const optionsFor = fixed ? () => options as PublishOptions : (body: T) => ({
-      ...options,
-      key: typeof key === "function" ? key(body) : key,
-      headers: typeof headers === "function" ? headers(body) : headers,
+    const { key, headers, id } = options;
+    const fixed = typeof key !== "function" && typeof headers !== "function" && !id;
+    return new StreamPublisher<T>(this.#bus, (value) => {
+      if (fixed) return this.#order(value, options as PublishOptions);
+      const body = (envelopeOf(value) ? (value as Message<T>).body : value) as T;
+      return this.#order(value, {
+        ...options,
+        key: typeof key === "function" ? key(body) : key,
+        headers: typeof headers === "function" ? headers(body) : headers,
+        id: id?.(body),
+      });
     });
-    return new StreamPublisher<T>(
-      this.#context,
-      (value, hold, report) => this.#post(value, hold, optionsFor, report),
+  }
+
+  /**
+   * Sends a request, and resolves with the first reply. It rejects at the timeout, and at once if
+   * no queue takes the request or the connection is lost.
+   *
+   * ```ts
+   * import { connect, handle, json } from "@warren/rx";
+   *
+   * const bus = await connect("amqp://localhost");
+   * const doubler = bus.queue("double", { codec: json<number>() });
+   * doubler.consume().pipe(handle((m) => 2 * m.body)).subscribe(bus.replier());
+   * const { body } = await doubler.request(21, { codec: json<number>() });
+   * ```
+   */
+  request<R = unknown>(body: T | Message<T>, options: RequestOptions<R> = {}): Promise<Message<R>> {
+    return this.#bus.requester.request(
+      { ...this.#request(body, options), options },
+      options.timeout,
     );
   }
 
-  /** Holds `hold` until the message is confirmed or has failed. It never throws, but reports. */
-  #post(
-    value: T | Message<T>,
-    hold: Hold | undefined,
-    optionsFor: (body: T) => PublishOptions,
-    report: Report,
-  ): Letter | undefined {
-    const { outbox, binding, tracer } = this.#context;
-    const message = envelopeOf(value) && value as Message<T>;
-    const ticket = ticketOf(value);
-    let endSpan: ((error: unknown) => void) | undefined;
-    const finish = (error: unknown, letter?: Letter) => {
-      endSpan?.(error);
-      // Before the release, so that a failure can still decide what becomes of a delivery.
-      report(error, letter, hold);
-      if (!error) ticket?.decide(ACKED);
-      hold?.release();
-    };
-    hold?.retain();
-    try {
-      const options = optionsFor(message ? message.body : value as T);
-      const letter = compose(this.#destination, this.#codec, value, options, finish);
-      endSpan = tracer?.publish({
-        destination: this.name,
-        key: letter.key,
-        id: letter.properties.messageId,
-        size: letter.content.length,
-        headers: letter.properties.headers ??= {},
-        cause: hold?.message ?? message,
-      });
-      outbox.add(letter, hold, binding.get(letter.to.exchange));
-      return letter;
-    } catch (error) {
-      finish(error || new Error(`The key or headers function threw ${error}.`));
-    }
+  /** Sends a request for each subscriber, emits the replies that come `within` the time, and completes. */
+  requestAll<R = unknown>(
+    body: T | Message<T>,
+    options: RequestAllOptions<R>,
+  ): Observable<Message<R>> {
+    return this.#bus.requester.requestAll(
+      { ...this.#request(body, options), options },
+      options.within,
+    );
   }
 
-  #aborted(signal: AbortSignal | undefined): WarrenError {
-    const message = `Stopped waiting for ${this.#destination.label} to confirm a message.`;
-    return new WarrenError("ABORTED", message, signal?.reason);
+  #order(value: T | Message<T>, options: PublishOptions): Order<T> {
+    const to = options.delay
+      ? this.#delayed ??= delayed(this.#bus.topology, this.#destination)
+      : this.#destination;
+    return { to, codec: this.#codecFor(value, options), value, options };
+  }
+
+  /** A request to a queue that nobody has declared has nobody to answer it, so it creates none. */
+  #request(value: T | Message<T>, options: PublishOptions): Order<T> {
+    const final = this.#destination;
+    const declare = () => this.#bus.bound(final.name);
+    const to = final.queue === undefined ? final : { ...final, queue: undefined, final, declare };
+    return { to, codec: this.#codecFor(value, options), value, options };
+  }
+
+  #codecFor(value: T | Message<T>, { key }: PublishOptions): Codec<T> | undefined {
+    const { codec, events } = this.#decoder;
+    if (!events) return codec as Codec<T> | undefined;
+    try {
+      return this.#decoder.codecFor(
+        key ?? (value as Message<T>)?.key ?? "",
+        "UNENCODABLE",
+      ) as Codec<T>;
+    } catch (error) {
+      // Refused where any other body would be, so that a delivery is parked and a promise rejects.
+      const refuse = () => {
+        throw error;
+      };
+      return { contentType: "", encode: refuse, decode: refuse };
+    }
   }
 }

@@ -1,4 +1,4 @@
-import { invalid, quote } from "../errors.ts";
+import { checkIntegers, invalid, quote } from "../support/errors.ts";
 
 export interface Address {
   secure: boolean;
@@ -7,18 +7,15 @@ export interface Address {
   vhost: string;
   username: string;
   password: string;
-  /** In milliseconds, if the URL has one. */
-  heartbeat: number | undefined;
   /** `host:port`, safe to show. */
   label: string;
-}
-
-/** The URL with a placeholder for its password. */
-export function redact({ secure, username, password, label, vhost }: Address): string {
-  const guest = username === "guest" && password === "guest";
-  const login = guest ? "" : `${encodeURIComponent(username)}:PASSWORD@`;
-  const path = vhost === "/" ? "" : `/${encodeURIComponent(vhost)}`;
-  return `${secure ? "amqps" : "amqp"}://${login}${label}${path}`;
+  // From the URL's parameters. Times are in milliseconds.
+  heartbeat?: number;
+  connectTimeout?: number;
+  channelMax?: number;
+  frameMax?: number;
+  locale?: string;
+  mechanism?: string;
 }
 
 // The login runs to the last "@", so a password may hold "#", "/" or "@" unescaped. `new URL`
@@ -26,17 +23,33 @@ export function redact({ secure, username, password, label, vhost }: Address): s
 const FORM =
   /^(amqps?):\/\/(?:([^:]*)(?::(.*))?@)?(\[[\da-f:.]+\]|[\p{L}\d_.-]*)(?::(\d+))?(?:\/([^?/@]*|\/))?(?:\?([^@]*))?$/isu;
 
+/** A login that could as well be a host, then a vhost, a parameter or another host with an "@". */
+const AMBIGUOUS = /^[^:]*[/?,;]|^[^:]*:\d+[/?,;]|@.*[/?,;]/s;
+
+const TLS_PARAMETERS =
+  /^(cacertfile|certfile|keyfile|password|verify|failifnopeercert|servernameindication|depth|ssl.*)$/;
+
+/** Reads one URL, a list of them, or a list that is joined by commas, semicolons or spaces. */
+export function parseAddresses(urls: string | readonly string[]): Address[] {
+  return [urls].flat().flatMap((url) =>
+    String(url).split(/[\s,;]+(?=amqps?:\/\/)/i).filter(Boolean)
+  )
+    .map(parseAddress);
+}
+
 export function parseAddress(url: string): Address {
-  const parts = FORM.exec(String(url).trim());
+  const parts = FORM.exec(url.trim());
+  // A refused URL is never quoted: there is no telling which part is the password.
   if (!parts || Number(parts[5] ?? 1) < 1 || Number(parts[5]) > 65535) {
-    // A malformed URL is never quoted: there is no telling which part is the password.
     throw invalid("The broker's URL must look like amqp[s]://user:password@host:port/vhost.");
   }
-  const [, scheme, username, password, host, portText, vhost, queryText] = parts;
-  const query = new URLSearchParams(queryText);
-  const unknown = [...query.keys()].find((name) => name !== "heartbeat");
-  if (unknown !== undefined) {
-    throw invalid(`The broker's URL has the parameter ${quote(unknown)}; only heartbeat is known.`);
+  const [, scheme, username, password, host, portText, vhost, query] = parts;
+  if (username !== undefined && AMBIGUOUS.test(`${username}:${password ?? ""}`)) {
+    throw invalid(
+      'The broker\'s URL can be read with more than one host. Write "@" as %40 in the vhost and ' +
+        'the password, and "/" as %2F; or give the password option. Each URL in a list starts ' +
+        "with amqp:// or amqps://.",
+    );
   }
   const secure = scheme.toLowerCase() === "amqps";
   const port = Number(portText ?? (secure ? 5671 : 5672));
@@ -47,9 +60,33 @@ export function parseAddress(url: string): Address {
     vhost: unescape(vhost || "/"),
     username: unescape(username ?? "guest"),
     password: unescape(password ?? (username === undefined ? "guest" : "")),
-    heartbeat: query.has("heartbeat") ? Number(query.get("heartbeat")) * 1000 : undefined,
     label: `${host || "localhost"}:${port}`,
+    ...Object.fromEntries([...new URLSearchParams(query)].map(readParameter)),
   };
+}
+
+/** RabbitMQ spells its parameters like `frame_max`, and amqplib like `frameMax`. */
+function readParameter([name, value]: [string, string]): [keyof Address, unknown] {
+  const number = (min: number, max: number) => {
+    checkIntegers(
+      { [`The URL's ${name}`]: /^(\d+|0x[\da-f]+)$/i.test(value) ? +value : NaN },
+      min,
+      max,
+    );
+    return Number(value);
+  };
+  const plain = name.toLowerCase().replaceAll("_", "");
+  if (plain === "heartbeat") return ["heartbeat", number(0, 65535) * 1000];
+  if (plain === "connectiontimeout") return ["connectTimeout", number(1, 2 ** 31 - 1)];
+  if (plain === "channelmax") return ["channelMax", number(0, 65535)];
+  // RabbitMQ 4.1 refuses less than 8192, which old examples ask for.
+  if (plain === "framemax") return ["frameMax", Math.max(8192, number(0, 2 ** 31) || 131_072)];
+  if (plain === "locale") return ["locale", value];
+  if (plain === "authmechanism") return ["mechanism", value.toLowerCase()];
+  const advice = TLS_PARAMETERS.test(plain)
+    ? "Give certificates in the tls option; the broker's own is always verified."
+    : "It takes heartbeat, connection_timeout, channel_max, frame_max, locale and auth_mechanism.";
+  throw invalid(`Warren can't honour the parameter ${quote(name)} in the broker's URL. ${advice}`);
 }
 
 function unescape(text: string): string {

@@ -1,8 +1,12 @@
-import { type Channel, type ChannelModel, type ConfirmChannel, connect } from "amqplib";
-import { messageOf, quote, WarrenError } from "../errors.ts";
-import { abortable } from "../time.ts";
+import { Buffer } from "node:buffer";
+import { type Channel, type ChannelModel, connect, credentials } from "amqplib";
+import { messageOf, WarrenError } from "../support/errors.ts";
+import { abortable } from "../support/time.ts";
 import type { Address } from "./address.ts";
-import { patch } from "./patches.ts";
+import { patch, serverVersion, withLastWords } from "./internals.ts";
+import { explain, explainDial, replyText } from "./refusals.ts";
+
+export type { Channel };
 
 /** Certificates and keys, each as PEM text. */
 export interface TlsOptions {
@@ -24,47 +28,56 @@ export interface DialOptions {
 export class Connection {
   /** Resolves with the reason once the connection is gone. */
   readonly lost: Promise<unknown>;
+  /** For requests that have no channel of their own. */
+  readonly shared: Session = new Session(this);
   open = true;
   /** Why the broker has stopped reading, during an alarm. */
   blocked: string | undefined;
   onBlocked = (): void => {};
+  /** How many channels the broker has shown that it allows, and until when to believe that. */
+  channelLimit = { count: Infinity, until: 0 };
+  #channels = 0;
+  #opening = 0;
   #model: ChannelModel;
   #socket: AbortController;
-  #shared: Channel | undefined;
-  #turn: Promise<unknown> = Promise.resolve();
 
   /** Rejects with a `WarrenError` if dialling again would be no use. */
   static async dial(
     address: Address,
-    { name, heartbeat, tls }: DialOptions,
+    options: DialOptions,
     signal: AbortSignal,
   ): Promise<Connection> {
-    const { secure, hostname, port, username, password } = address;
+    const { secure, mechanism, vhost, ...place } = address;
     const socket = new AbortController();
-    try {
-      const dialling = connect({
+    const dial = () =>
+      connect({
+        ...place,
         protocol: secure ? "amqps" : "amqp",
-        hostname,
-        port,
-        username,
-        password,
-        vhost: encodeURIComponent(address.vhost),
-        heartbeat: Math.ceil(heartbeat / 1000),
+        vhost: encodeURIComponent(vhost),
+        heartbeat: Math.ceil(options.heartbeat / 1000),
       }, {
-        ...tls,
+        ...options.tls,
+        ...mechanism === "external" && { credentials: credentials.external() },
         noDelay: true,
-        clientProperties: { connection_name: name },
+        clientProperties: { connection_name: options.name },
         ...{ signal: socket.signal },
       });
-      const wrapped = dialling.then((model) => new Connection(model, socket, address.label));
-      return await abortable(wrapped, signal);
+    try {
+      const dialled = withLastWords(secure, dial)
+        .then((model) => new Connection(model, socket, address, options));
+      return await abortable(dialled, signal);
     } catch (error) {
       socket.abort();
       throw explainDial(error, address);
     }
   }
 
-  private constructor(model: ChannelModel, socket: AbortController, readonly label: string) {
+  private constructor(
+    model: ChannelModel,
+    socket: AbortController,
+    public address: Address,
+    readonly options: DialOptions,
+  ) {
     this.#model = model;
     this.#socket = socket;
     patch(model);
@@ -72,7 +85,11 @@ export class Connection {
       this.blocked = reason;
       this.onBlocked();
     };
-    model.on("blocked", block).on("unblocked", block).on("error", () => {});
+    model.on("blocked", block).on("unblocked", block).on("error", (error) => {
+      // A channel too many closes the whole connection, so the next one must not try that again.
+      if (!/number of channels|channel limit/.test(messageOf(error))) return;
+      this.channelLimit = { count: this.#channels, until: performance.now() + 60_000 };
+    });
     this.lost = new Promise((resolve) =>
       model.on("close", (error) => {
         this.open = false;
@@ -83,31 +100,49 @@ export class Connection {
     );
   }
 
-  async channel(): Promise<Channel> {
-    const channel = await this.#model.createChannel().catch((error) => {
-      if (!/No channels left/.test(messageOf(error))) throw error;
-      const message = "The broker allows no more channels, and each subscription takes one. " +
-        "Let subscribers share() one, or connect another bus.";
-      throw new WarrenError("REJECTED", message, error);
-    });
-    return channel.on("error", () => {});
+  /** Whether the broker is this version of RabbitMQ, or a later one. */
+  isAtLeast(major: number, minor = 0): boolean {
+    const [hasMajor, hasMinor] = serverVersion(this.#model);
+    return hasMajor > major || (hasMajor === major && hasMinor >= minor);
   }
 
-  async confirmChannel(): Promise<ConfirmChannel> {
-    return (await this.#model.createConfirmChannel()).on("error", () => {});
+  async channel({ confirm = false } = {}): Promise<Channel> {
+    const known = this.channelLimit;
+    if (this.#channels + this.#opening >= known.count && performance.now() < known.until) {
+      throw noMoreChannels();
+    }
+    this.#opening++;
+    try {
+      const channel = await this.#model[confirm ? "createConfirmChannel" : "createChannel"]();
+      this.#channels++;
+      return channel.on("error", () => {}).on("close", () => this.#channels--);
+    } catch (error) {
+      const tooMany = this.channelLimit !== known || /No channels left/.test(messageOf(error));
+      throw tooMany ? noMoreChannels(error) : error;
+    } finally {
+      this.#opening--;
+    }
   }
 
-  /**
-   * Runs requests on a shared channel, one caller at a time, since a refusal closes it. `action`
-   * completes "Cannot …" in the error.
-   */
-  ask<T>(action: string, request: (channel: Channel) => Promise<T>): Promise<T> {
-    const answer = this.#turn.then(async () => {
-      this.#shared ??= (await this.channel()).on("close", () => this.#shared = undefined);
-      return request(this.#shared);
-    });
-    this.#turn = answer.catch(() => {});
-    return answer.catch((error) => Promise.reject(explain(error, action)));
+  /** Makes a request that the broker may answer by closing the connection, on one of its own. */
+  async askAside<T>(action: string, request: (channel: Channel) => Promise<T>): Promise<T> {
+    const aside = await Connection.dial(this.address, this.options, AbortSignal.timeout(10_000))
+      .catch(() => this);
+    try {
+      return await aside.shared.ask(action, request);
+    } catch (error) {
+      const reason = aside.open ? undefined : await aside.lost;
+      if ((reason as { code?: number } | undefined)?.code !== 541) throw error;
+      throw new WarrenError("REJECTED", `Cannot ${action}: ${replyText(reason)}`, reason);
+    } finally {
+      if (aside !== this) await aside.close();
+    }
+  }
+
+  /** Logs in again on the live connection. The broker closes it if the password is no good. */
+  async renew(password: string): Promise<void> {
+    this.address = { ...this.address, password };
+    await Promise.race([this.#model.updateSecret(Buffer.from(password), "renewal"), this.lost]);
   }
 
   close(): Promise<unknown> {
@@ -120,57 +155,45 @@ export class Connection {
   }
 }
 
+export const NO_MORE_CHANNELS = "The broker allows no more channels";
+
+function noMoreChannels(cause?: unknown): WarrenError {
+  const message = `${NO_MORE_CHANNELS}, and each subscription takes one. ` +
+    "Let subscribers share() one, or have the limit raised.";
+  return new WarrenError("REJECTED", message, cause);
+}
+
+/** A channel for requests. They go one at a time, since a refusal closes it; it then opens anew. */
+export class Session {
+  #channel: Channel | undefined;
+  #turn: Promise<unknown> = Promise.resolve();
+
+  constructor(readonly connection: Connection) {}
+
+  /** `action` completes "Cannot …" in the error. */
+  ask<T>(action: string, request: (channel: Channel) => T | Promise<T>): Promise<T> {
+    const answer = this.#turn.then(async () => {
+      this.#channel ??= (await this.connection.channel())
+        .on("close", () => this.#channel = undefined);
+      return request(this.#channel);
+    });
+    this.#turn = answer.catch(() => {});
+    return answer.catch((error) => Promise.reject(explain(error, action)));
+  }
+
+  channel(): Promise<Channel> {
+    return this.ask("open a channel", (channel) => channel);
+  }
+
+  async close(): Promise<void> {
+    await this.#turn;
+    await this.#channel?.close().catch(() => {});
+  }
+}
+
 /** Resolves once the channel has closed, with the broker's error if it gave one. */
 export function closing(channel: Channel): Promise<unknown> {
   let error: unknown;
   channel.on("error", (reason) => error = reason);
   return new Promise((resolve) => channel.on("close", () => resolve(error)));
-}
-
-/** The AMQP reply code of a broker's refusal. */
-export function replyCode(error: unknown): unknown {
-  return ((error instanceof WarrenError ? error.cause : error) as { code?: unknown })?.code;
-}
-
-/** The broker's own words, without amqplib's preamble. */
-export function replyText(error: unknown): string {
-  if (error instanceof WarrenError && replyCode(error)) error = error.cause;
-  return /with message "(?:[A-Z_]+ - )?(.*)"$/s.exec(messageOf(error))?.[1] ?? messageOf(error);
-}
-
-/** Turns a refusal that will stand into a `WarrenError`, and leaves any other error as it is. */
-export function explain(error: unknown, action: string): unknown {
-  const code = replyCode(error);
-  if (code !== 403 && code !== 405 && code !== 406) return error;
-  const advice = /access to .* refused/.test(replyText(error))
-    ? " Check the user's permissions."
-    : "";
-  const message = `Cannot ${action}: ${replyText(error)}.${advice}`;
-  return new WarrenError(code === 403 ? "FORBIDDEN" : "REJECTED", message, error);
-}
-
-function explainDial(error: unknown, { label, username, vhost, secure }: Address): unknown {
-  const said = `${replyCode(error)} ${messageOf(error)}`;
-  const refusal = (code: WarrenError["code"], cause: string) =>
-    new WarrenError(code, `Cannot connect to ${label}: ${cause}`, error);
-  if (/ACCESS.REFUSED/.test(said)) {
-    return refusal(
-      "LOGIN_REFUSED",
-      `it refused the login of ${quote(username)}. Check the password.`,
-    );
-  }
-  if (/Expected ConnectionOpenOk/.test(said)) {
-    const cause = `the vhost ${quote(vhost)} doesn't exist, or ${quote(username)} may not use it.`;
-    return refusal("VHOST_REFUSED", cause);
-  }
-  if (/EPERM|Requires net access/.test(said)) {
-    return refusal("PERMISSION_DENIED", `Deno denied access. Run with --allow-net=${label}.`);
-  }
-  if (
-    secure && !/ECONNRESET/.test(said) && /CERT|SSL|TLS|SIGNATURE|PEM|alert|corrupt/i.test(said)
-  ) {
-    const cause = `TLS failed (${messageOf(error)}). Check the port, the CA and the certificates.`;
-    return refusal("TLS_FAILED", cause);
-  }
-  return error;
 }

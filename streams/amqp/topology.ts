@@ -1,34 +1,118 @@
-import type { Binding, ExchangeSpec, QueueSpec } from "../declarations.ts";
-import { parkedSpec } from "../declarations.ts";
-import { quote, WarrenError } from "../errors.ts";
-import type { Table } from "../headers.ts";
-import { type Connection, replyCode, replyText } from "./connection.ts";
+// Creates queues and exchanges, or adopts those that exist.
+//
+// AMQP can't ask what a queue or exchange is like, but a refused declaration names one difference.
+// So declaring again, with each difference put right, ends with the settings that it really has.
+// Those are remembered: what was adopted and then deleted comes back as it was, or not at all.
+import { quote, WarrenError } from "../support/errors.ts";
+import type { Channel, Connection, Session } from "./connection.ts";
+import { type Arguments, type Binding, type ExchangeSpec, parkedSpec } from "./declarations.ts";
+import type { QueueSpec } from "./declarations.ts";
+import { replyCode, replyText } from "./refusals.ts";
 
-/** Resolves with `undefined` in place of the broker's "not found". */
-function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
-  return answer.catch((error) => replyCode(error) === 404 ? undefined : Promise.reject(error));
+export type Kind = "Queue" | "Exchange";
+
+/** A declaration's flags (`type`, `durable`, `auto_delete`, `internal`) and its arguments. */
+export type Settings = Arguments;
+
+/** What is known of a queue or exchange. It has no settings if they couldn't be learned. */
+export interface Found {
+  name: string;
+  settings: Settings | undefined;
 }
 
-/** How many messages are ready in a queue, or `undefined` if there is no such queue. */
-export async function depthOf(connection: Connection, queue: string): Promise<number | undefined> {
-  const answer = connection.ask(`use queue ${quote(queue)}`, (it) => it.checkQueue(queue));
-  return (await unlessMissing(answer))?.messageCount;
+/** What a passive declare tells of a queue. */
+export interface Counts {
+  messageCount: number;
+  consumerCount: number;
 }
 
-export async function exchangeExists(connection: Connection, name: string): Promise<boolean> {
-  const answer = connection.ask(`use exchange ${quote(name)}`, (it) => it.checkExchange(name));
-  return !!await unlessMissing(answer);
+function describe(kind: Kind, name: string): string {
+  return `${kind.toLowerCase()} ${quote(name)}`;
 }
 
-/** AMQP can't ask about an exchange or queue, but a refused declaration names one difference. */
-function differenceIn(error: unknown): { name: string; value: unknown } | undefined {
-  if (replyCode(error) !== 406) return undefined;
-  const name = /^inequivalent arg '(.+?)'/.exec(replyText(error))?.[1];
+/** Resolves with `undefined` if there is no such queue. */
+export function countsOf(session: Session, queue: string): Promise<Counts | undefined> {
+  return session.ask(`use queue ${quote(queue)}`, (it) => it.checkQueue(queue))
+    .catch((error) => replyCode(error) === 404 ? undefined : Promise.reject(error));
+}
+
+/** Another client's exclusive queue (405) exists, and so may whatever a user can't ask about (403). */
+export async function exists(session: Session, kind: Kind, name: string): Promise<boolean> {
+  try {
+    await session.ask<unknown>(`use ${describe(kind, name)}`, (it) => it[`check${kind}`](name));
+    return true;
+  } catch (error) {
+    if (![403, 404, 405].includes(replyCode(error) as number)) throw error;
+    return replyCode(error) !== 404;
+  }
+}
+
+export function notFound(kind: Kind, name: string, advice = "Check the name and vhost."): Error {
+  return new WarrenError("NOT_FOUND", `There is no ${describe(kind, name)}. ${advice}`);
+}
+
+function assert(channel: Channel, kind: Kind, name: string, settings: Settings): Promise<unknown> {
+  const { type, durable, auto_delete, internal, ...args } = settings;
+  const options = { durable: !!durable, autoDelete: !!auto_delete, arguments: args };
+  return kind === "Queue"
+    ? channel.assertQueue(name, options)
+    : channel.assertExchange(name, type as string, { ...options, internal: !!internal });
+}
+
+/** The setting that a refusal names, and the values that it may have. */
+function differenceIn(error: unknown, wanted: Settings): [string, unknown[]] | undefined {
+  const name = replyCode(error) === 406 && /^inequivalent arg '(.+?)'/.exec(replyText(error))?.[1];
   if (!name) return undefined;
+  const none = name === "x-queue-type" ? "classic" : undefined;
+  if (/current is none$/.test(replyText(error))) return [name, [none]];
   const [, text, type] = /current is (?:the value )?'(.*?)'(?: of type '(\w+)')?$/s
     .exec(replyText(error)) ?? [];
-  const literal = type !== "longstr" && /^(-?\d+|true|false)$/.test(text);
-  return { name, value: literal ? JSON.parse(text) : text };
+  if (text !== undefined) {
+    return [name, [
+      type !== "longstr" && /^(-?\d+|true|false)$/.test(text) ? JSON.parse(text) : text,
+    ]];
+  }
+  // The reply stops at 255 bytes, so with a long name the likely values must be tried.
+  if (name === "x-queue-type") return [name, ["quorum", "classic", "stream"]];
+  if (name === "type") return [name, ["topic", "direct", "fanout", "headers"]];
+  const isFlag = /^(durable|auto_delete|internal|x-single-active-consumer)$/.test(name);
+  return [name, isFlag ? [true, none] : [wanted[name], none]];
+}
+
+/** Learns the settings of what exists, starting from those `wanted`. The `explicit` must agree. */
+async function inspect(
+  session: Session,
+  kind: Kind,
+  name: string,
+  wanted: Settings,
+  explicit: string[],
+): Promise<Settings | undefined> {
+  const what = describe(kind, name);
+  const tried = new Set<string>();
+  let settings = { ...wanted };
+  for (let pruned = false;;) {
+    try {
+      await session.ask(`use ${what}`, (channel) => assert(channel, kind, name, settings));
+      return settings;
+    } catch (error) {
+      if (replyCode(error) === 403 || replyCode(error) === 405) return undefined;
+      const [setting, values] = differenceIn(error, wanted) ?? [];
+      // Some settings can't be declared together with Warren's, such as those of a stream.
+      if (!setting && (pruned || replyCode(error) !== 406)) throw error;
+      if (setting) tried.add(`${setting}=${settings[setting]}`);
+      const untried = values?.filter((value) => !tried.has(`${setting}=${value}`)) ?? [undefined];
+      const unverifiable = untried.length === 0 && explicit.some((it) => it !== "type");
+      if (unverifiable || explicit.includes(setting!)) throw mismatch(what, error);
+      if (untried.length === 0) return undefined;
+      // Whoever left out one of Warren's own arguments has most likely left out them all.
+      if (!pruned && (untried[0] === undefined || setting === "x-queue-type")) {
+        pruned = true;
+        const kept = (key: string) => !/^x-(?!queue-type)/.test(key) || explicit.includes(key);
+        settings = Object.fromEntries(Object.entries(settings).filter(([key]) => kept(key)));
+      }
+      if (setting) settings[setting] = untried[0];
+    }
+  }
 }
 
 function mismatch(what: string, error: unknown): WarrenError {
@@ -37,95 +121,119 @@ function mismatch(what: string, error: unknown): WarrenError {
   return new WarrenError("MISMATCH", message, (error as Error).cause);
 }
 
-/** Creates or adopts an exchange, and tells what could be learned of it. */
-export async function declareExchange(
-  connection: Connection,
-  spec: ExchangeSpec,
-): Promise<{ type?: string; durable?: boolean }> {
-  const { name, durable = true } = spec;
-  const what = `exchange ${quote(name)}`;
-  if (!spec.type && !spec.createAs && !await exchangeExists(connection, name)) {
-    const message = `There is no ${what}. Create it, or give its type so that Warren can.`;
-    throw new WarrenError("NOT_FOUND", message);
+/** One bus's knowledge of queues and exchanges. */
+export class Topology {
+  /** The settings of what has been found to differ from what Warren would make. */
+  #adopted = new Map<string, Settings | undefined>();
+
+  /** Creates or adopts an exchange. */
+  async exchange(session: Session, spec: ExchangeSpec): Promise<Found> {
+    const { name, type = spec.createAs, durable = true } = spec;
+    if (
+      !type && !this.#adopted.has(`Exchange ${name}`) && !await exists(session, "Exchange", name)
+    ) {
+      throw notFound("Exchange", name, "Create it, or give its type so that Warren can.");
+    }
+    const wanted = { type: type ?? "fanout", durable, ...spec.arguments };
+    return this.#declare(session, "Exchange", name, wanted, spec.type ? ["type"] : [], !!type);
   }
-  const type = spec.type ?? spec.createAs ?? "fanout";
-  try {
-    await connection.ask(`create ${what}`, (it) => it.assertExchange(name, type, { durable }));
-    return { type, durable };
-  } catch (error) {
-    if (replyCode(error) === 403 && await exchangeExists(connection, name)) {
-      return { type: spec.type };
+
+  /** Creates or adopts a named queue, and the parked queue that it dead-letters to. */
+  async queue(session: Session, spec: QueueSpec): Promise<Found> {
+    const wanted = { durable: spec.durable, ...spec.arguments };
+    const found = await this.#declare(session, "Queue", spec.name, wanted, spec.explicit, true);
+    await this.restoreParked(session, found);
+    return found;
+  }
+
+  /** Learns what a queue is like, and creates nothing. It must exist. */
+  async inspectQueue(session: Session, spec: QueueSpec): Promise<Found> {
+    const guess = { durable: true, ...this.#adopted.get(`Queue ${spec.name}`) ?? spec.arguments };
+    return { name: spec.name, settings: await inspect(session, "Queue", spec.name, guess, []) };
+  }
+
+  /** Without its parked queue, what a queue dead-letters waits where nobody can see it. */
+  async restoreParked(session: Session, queue: Found): Promise<void> {
+    const parked = parkedSpec(queue.name);
+    if (!parksByItself(queue) || await exists(session, "Queue", parked.name)) return;
+    await this.#create(session, "Queue", parked.name, { durable: true, ...parked.arguments });
+  }
+
+  async remove(session: Session, kind: Kind, name: string): Promise<void> {
+    await session.ask<unknown>(`delete ${describe(kind, name)}`, (it) => it[`delete${kind}`](name));
+    this.#adopted.delete(`${kind} ${name}`);
+  }
+
+  async #declare(
+    session: Session,
+    kind: Kind,
+    name: string,
+    wanted: Settings,
+    explicit: string[],
+    mayCreate: boolean,
+  ): Promise<Found> {
+    const id = `${kind} ${name}`;
+    const asked = Object.fromEntries(explicit.map((setting) => [setting, wanted[setting]]));
+    const settings = { ...this.#adopted.get(id) ?? wanted, ...asked };
+    if (!await exists(session, kind, name)) {
+      if (this.#adopted.has(id) ? !this.#adopted.get(id) : !mayCreate) {
+        throw notFound(kind, name, "It was someone else's, so it is theirs to make again.");
+      }
+      await this.restoreParked(session, { name, settings });
+      try {
+        await this.#create(session, kind, name, settings);
+        return { name, settings };
+      } catch (error) {
+        // Someone else may have made it meanwhile.
+        if (!differenceIn(error, settings)) throw error;
+      }
     }
-    const difference = differenceIn(error);
-    if (!difference) throw error;
-    // The broker compares the type first and durability second.
-    if (difference.name !== "type") {
-      return { type, durable: durable !== (difference.name === "durable") };
-    }
-    if (spec.type) throw mismatch(what, error);
-    if (!difference.value) return {};
-    return declareExchange(connection, { ...spec, type: difference.value as "fanout" });
+    const found = await inspect(session, kind, name, settings, explicit);
+    const differs = !found ||
+      Object.keys({ ...found, ...wanted }).some((it) => found[it] !== wanted[it]);
+    if (differs || !mayCreate) this.#adopted.set(id, found);
+    else this.#adopted.delete(id);
+    return { name, settings: found };
+  }
+
+  #create(session: Session, kind: Kind, name: string, settings: Settings): Promise<unknown> {
+    const action = `create ${describe(kind, name)}`;
+    const request = (channel: Channel) => assert(channel, kind, name, settings);
+    // Where queues that aren't durable are denied, asking for one closes the connection.
+    const risky = kind === "Queue" && !settings.durable && session.connection.isAtLeast(3, 13);
+    return risky ? session.connection.askAside(action, request) : session.ask(action, request);
   }
 }
 
-/** Creates or adopts a named queue. */
-export async function declareQueue(connection: Connection, spec: QueueSpec): Promise<void> {
-  const what = `queue ${quote(spec.name)}`;
-  const exists = await depthOf(connection, spec.name) !== undefined;
-  if (exists && spec.explicit.length === 0) return;
-  if (!exists && spec.deadLetters) await declareQueue(connection, parkedSpec(spec.name));
+/** Whether the broker moves what the queue gives up on to `<queue>.parked`. */
+export function parksByItself({ name, settings }: Found): boolean {
+  return settings?.["x-dead-letter-exchange"] === "" &&
+    settings["x-dead-letter-routing-key"] === `${name}.parked`;
+}
 
-  // To compare what was asked for, go along with each other difference that the broker names.
-  const settings: Table = { durable: spec.durable, ...spec.arguments };
-  const action = `${exists ? "use" : "create"} ${what}`;
-  const adopted = new Set<string>();
-  while (true) {
-    const { durable, auto_delete, ...rest } = settings;
-    const options = { durable: !!durable, autoDelete: !!auto_delete, arguments: rest };
-    try {
-      return void await connection.ask(action, (it) => it.assertQueue(spec.name, options));
-    } catch (error) {
-      if (exists && replyCode(error) === 403) return;
-      const difference = differenceIn(error);
-      if (!difference) throw error;
-      if (spec.explicit.includes(difference.name)) throw mismatch(what, error);
-      if (adopted.has(difference.name)) return;
-      adopted.add(difference.name);
-      settings[difference.name] = difference.value;
-    }
-  }
+/** Before RabbitMQ 4.0, a quorum queue with no delivery limit puts a returned message at its back. */
+export function returnsInOrder({ settings }: Found, connection: Connection): boolean {
+  return connection.isAtLeast(4) || settings?.["x-queue-type"] === "classic" ||
+    settings?.["x-delivery-limit"] !== undefined;
 }
 
 /** Makes a queue that goes with its connection, or with its consumer once it has had one. */
-export async function declareTemporaryQueue(connection: Connection, args: Table): Promise<string> {
-  const options = { exclusive: true, autoDelete: true, durable: false, arguments: args };
-  return (await connection.ask("create a temporary queue", (it) => it.assertQueue("", options)))
-    .queue;
+export async function declareTemporaryQueue(session: Session, args: Arguments): Promise<Found> {
+  const settings = { "x-queue-type": "classic", ...args };
+  const options = { exclusive: true, autoDelete: true, durable: false, arguments: settings };
+  const made = await session.ask("create a temporary queue", (it) => it.assertQueue("", options));
+  return { name: made.queue, settings };
 }
 
 export async function changeBindings(
-  connection: Connection,
+  session: Session,
   verb: "bind" | "unbind",
-  queue: string,
+  [kind, name]: [Kind, string],
   exchange: string,
   bindings: Binding[],
 ): Promise<void> {
-  const action = `${verb} queue ${quote(queue)} and exchange ${quote(exchange)}`;
+  const action = `${verb} ${describe(kind, name)} and exchange ${quote(exchange)}`;
   for (const { key, headers } of bindings) {
-    await connection.ask(action, (it) => it[`${verb}Queue`](queue, exchange, key, headers));
+    await session.ask(action, (it) => it[`${verb}${kind}`](name, exchange, key, headers));
   }
-}
-
-export async function remove(
-  connection: Connection,
-  kind: "Queue" | "Exchange",
-  name: string,
-): Promise<void> {
-  const action = `delete ${kind.toLowerCase()} ${quote(name)}`;
-  await connection.ask<unknown>(action, (it) => it[`delete${kind}`](name));
-}
-
-/** Deletes a temporary queue. If that fails, the connection is gone, and the queue with it. */
-export function discard(connection: Connection, queue: string): Promise<void> {
-  return remove(connection, "Queue", queue).catch(() => {});
 }

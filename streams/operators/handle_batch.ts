@@ -1,8 +1,10 @@
-import { checkIntegers } from "../errors.ts";
-import { MAX_DELAY } from "../time.ts";
-import type { OperatorFunction } from "../rx.ts";
-import type { Emitted, Handler, HandlerContext } from "./job.ts";
-import { type HandleOptions, schedule } from "./scheduler.ts";
+import { checkIntegers } from "../support/errors.ts";
+import { MAX_DELAY } from "../support/time.ts";
+import type { OperatorFunction } from "../support/rx.ts";
+import type { Handler, HandlerContext } from "./job.ts";
+import type { HandleOptions } from "./options.ts";
+import type { Emitted } from "./result.ts";
+import { schedule } from "./scheduler.ts";
 
 /** Options for {@link handleBatch}. With `by`, each batch holds values of one key. */
 export interface BatchOptions<T> extends HandleOptions<T> {
@@ -18,6 +20,15 @@ export interface BatchOptions<T> extends HandleOptions<T> {
  *
  * A batch that fails is halved until the bad values stand alone; only those use up their attempts
  * and are parked. `fn` therefore sees some values again, so it should be all or nothing.
+ *
+ * ```ts
+ * import { connect, handleBatch } from "@warren/rx";
+ *
+ * const bus = await connect("amqp://localhost");
+ * bus.queue("rows").consume()
+ *   .pipe(handleBatch((rows) => console.table(rows), { size: 500, within: 200 }))
+ *   .subscribe();
+ * ```
  */
 export function handleBatch<T, R>(
   fn: (values: T[], context: HandlerContext) => R,

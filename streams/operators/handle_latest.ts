@@ -1,7 +1,9 @@
-import type { Delivery } from "../message.ts";
-import type { OperatorFunction } from "../rx.ts";
-import type { Emitted, Handler, HandlerContext } from "./job.ts";
-import { type HandleOptions, schedule } from "./scheduler.ts";
+import type { Delivery } from "../message/message.ts";
+import type { OperatorFunction } from "../support/rx.ts";
+import type { Handler, HandlerContext } from "./job.ts";
+import type { HandleOptions } from "./options.ts";
+import type { Emitted } from "./result.ts";
+import { schedule } from "./scheduler.ts";
 
 /**
  * Like {@link handle}, for tickers: while `fn` is busy, only the newest value for each `by` is

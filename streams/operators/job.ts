@@ -1,86 +1,121 @@
-import { currentHold, emit, type Hold, isCutOff, JointHold, swapHold } from "../hold.ts";
-import { pull } from "../pull.ts";
-import { isObservable, type Observable, type Subscriber, type Subscription } from "../rx.ts";
-import type { Item, Lane } from "./lanes.ts";
-import { isThenable } from "./step.ts";
+import { Claim, claim, currentEmission, emitResult, refuse } from "../flow/claim.ts";
+import { during, type End, endOf, Stage } from "../flow/downstream.ts";
+import { asPartOf, isCutOff, type Work } from "../flow/work.ts";
+import { isObservable, type Observable, type Subscriber } from "../support/rx.ts";
+import type { Subscription } from "../support/rx.ts";
+import { isThenable } from "../support/values.ts";
+import type { Item, KeyQueue } from "./key_queues.ts";
+import { finish, NeverRun, unfold } from "./result.ts";
 
 /** What a handler gets beside its value. */
 export interface HandlerContext {
   /**
-   * Aborts when the work is void: its channel is lost, its subscriber gone or the bus closed. A
-   * handler that uses it may then return early, and its delivery goes back to the queue.
+   * Aborts when the attempt has timed out, or the work is void: its channel is lost, its subscriber
+   * gone or the bus closed. A handler that uses it may then return early, and its delivery is not
+   * acknowledged.
    */
   readonly signal: AbortSignal;
   /** Which try this is, from 1. */
   readonly attempt: number;
 }
 
-/** What a handler's result emits: itself, a promise's value, or an Observable's or generator's. */
-export type Emitted<R> = R extends Generator<infer U> | AsyncGenerator<infer U> ? U
-  : Awaited<R> extends infer V ? V extends Observable<infer U> ? U : V
-  : never;
-
 export type Handler<T> = (items: Item<T>[], context: HandlerContext) => unknown;
 
 /** Who hears how a job ended. Exactly one of the three is called. */
 export interface Owner<T> {
   readonly subscriber: Subscriber<unknown>;
+  readonly output: End;
   succeeded(job: Job<T>): void;
   failed(job: Job<T>, error: unknown): void;
   unfinished(job: Job<T>): void;
 }
 
-/** Its signal is made only for a handler that asks: an AbortController costs more than a message. */
+/** An own property survives `{ ...context }`, and a getter spares an AbortController per message. */
+const SIGNAL: PropertyDescriptor = {
+  enumerable: true,
+  get(this: Attempt) {
+    return Attempt.heed(this);
+  },
+};
+
 class Attempt implements HandlerContext {
-  /** Whether the handler has asked for the signal. */
-  heeded = false;
+  declare readonly signal: AbortSignal;
+  #heeded = false;
   #controller: AbortController | undefined;
 
-  constructor(readonly attempt: number) {}
-
-  get signal(): AbortSignal {
-    this.heeded = true;
-    return (this.#controller ??= new AbortController()).signal;
+  constructor(readonly attempt: number) {
+    Object.defineProperty(this, "signal", SIGNAL);
   }
 
-  abort(): void {
-    (this.#controller ??= new AbortController()).abort();
+  static heed(attempt: Attempt): AbortSignal {
+    attempt.#heeded = true;
+    return (attempt.#controller ??= new AbortController()).signal;
+  }
+
+  /** Whether the handler has asked for the signal. */
+  get heeded(): boolean {
+    return this.#heeded;
+  }
+
+  abort(reason?: unknown): void {
+    (this.#controller ??= new AbortController()).abort(reason);
   }
 }
 
-/** One call of a handler, on a value or a batch. It emits the results under their inputs' holds. */
-export class Job<T> {
+/** One call of a handler, on a value or a batch. It emits the results under their inputs' claims. */
+export class Job<T> implements Work<Claim> {
+  /** Undefined once the call has ended. */
+  claim: Claim | undefined;
+  /** When the call began, if it didn't end at once. */
+  startedAt = 0;
   /** The wait before the next attempt, during which the job keeps its slot. */
   backoff: Subscription | undefined;
   #context: Attempt;
   #inner: Subscription | undefined;
+  #results = 0;
   #emitting = false;
   #voided = false;
+  #cut = false;
 
-  constructor(readonly owner: Owner<T>, readonly lane: Lane<T>, readonly items: Item<T>[]) {
+  constructor(readonly owner: Owner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
     this.#context = new Attempt(items[0].attempt);
+    this.claim = items.length === 1 ? items[0].claim : Claim.join(items.map((it) => it.claim));
   }
 
   run(handler: Handler<T>): void {
+    const { holds } = this.claim!;
+    const call = () => asPartOf(this, () => unfold(handler(this.items, this.#context)));
+    const trace = holds[0]?.window.origin?.trace;
     // A handler must behave the same whether or not it had to wait for a slot.
-    const outer = swapHold(undefined);
-    try {
-      const window = this.items[0].hold?.window;
-      if (!window?.tracer) return this.#accept(this.#call(handler));
-      const messages = this.items.flatMap(({ hold }) => hold?.message ?? []);
-      this.#accept(window.tracer.process(window.name, messages, () => this.#call(handler)));
-    } catch (error) {
-      this.owner.failed(this, error);
-    } finally {
-      swapHold(outer);
-    }
+    during(undefined, () => {
+      let result: unknown;
+      try {
+        result = trace ? trace(holds.flatMap((hold) => hold.message ?? []), call) : call();
+      } catch (error) {
+        return this.#fail(error);
+      }
+      this.#accept(result);
+    });
+  }
+
+  cutShort(): void {
+    this.#cut = true;
+  }
+
+  /** Fails the attempt, whatever the handler goes on to do. */
+  timeOut(error: unknown): void {
+    const inner = this.#inner;
+    if (!this.#end()) return;
+    this.#context.abort(error);
+    inner?.unsubscribe();
+    this.owner.failed(this, error);
   }
 
   /** Tells the handler if its work has become void. */
   interrupt(): void {
-    const over = this.owner.subscriber.closed ||
-      this.items.every(({ hold }) => hold?.window.closed);
-    if (over || this.items.every(({ hold }) => hold?.lost)) {
+    const closed = ({ claim }: Item<T>) => claim.holds.some((it) => it.window.state === "closed");
+    const over = this.owner.subscriber.closed || this.items.every(closed);
+    if (over || this.items.every(({ claim }) => claim.lost)) {
       // A subscriber that leaves on getting this job's own result, as take(1) does, voids nothing.
       this.#voided ||= !this.#emitting;
       this.#context.abort();
@@ -89,54 +124,91 @@ export class Job<T> {
     if (over) queueMicrotask(() => this.#inner?.unsubscribe());
   }
 
-  /** Whether the handler may have ended only because its signal told it to. */
-  get #cutShort(): boolean {
-    return this.#voided && this.#context.heeded;
+  /** Whether the handler may have ended only because it was told to, or lost what it waited for. */
+  get #endedEarly(): boolean {
+    return this.#cut || (this.#voided && this.#context.heeded);
   }
 
-  #call(handler: Handler<T>): unknown {
-    const result = handler(this.items, this.#context) as Generator | undefined;
-    const isGenerator = !!result?.next &&
-      /Generator]$/.test(Object.prototype.toString.call(result));
-    return isGenerator ? pull(result) : result;
+  /** Tells whether the call was still under way. */
+  #end(): boolean {
+    if (!this.claim) return false;
+    if (this.items.length > 1) this.claim.release();
+    this.claim = undefined;
+    return true;
+  }
+
+  #conclude(done: boolean): void {
+    if (!this.#end()) return;
+    if (done && !this.#endedEarly) this.owner.succeeded(this);
+    else this.owner.unfinished(this);
+  }
+
+  #fail(error: unknown): void {
+    if (error instanceof NeverRun && this.claim) {
+      const cause = "A handler's result holds an Observable or iterator that nothing would run";
+      refuse(this.owner.subscriber, this.owner.output, this.claim, cause);
+    }
+    if (this.#end()) this.owner.failed(this, error);
   }
 
   #accept(result: unknown): void {
+    if (!this.claim) return;
     if (isThenable(result)) {
-      result.then((value) => this.#accept(value), (error) => this.owner.failed(this, error));
+      result.then((value) => this.#accept(value), (error) => this.#fail(error));
     } else if (isObservable(result)) this.#follow(result);
-    else if (this.#cutShort) this.owner.unfinished(this);
     else {
-      this.#emit(result, undefined);
-      this.owner.succeeded(this);
+      if (!this.#endedEarly) this.#emit(result);
+      this.#conclude(true);
     }
   }
 
   #follow(results: Observable<unknown>): void {
-    let conclude = () => this.owner.unfinished(this);
-    this.#inner = results.subscribe({
-      next: (value) => this.#emit(value, currentHold()),
-      error: (error) => conclude = () => this.owner.failed(this, error),
+    const startedInCut = isCutOff();
+    let conclude = () => this.#conclude(false);
+    // Values that are promises, and those behind them, wait here in their order.
+    let waiting: Promise<unknown> | undefined;
+    const stage: Stage<unknown> = new Stage({
+      next: (given) => {
+        const inner = currentEmission()?.ends.includes(end) ? claim(undefined, end) : undefined;
+        const value = finish(given);
+        if (!waiting && !isThenable(value)) return this.#emit(value, inner);
+        const ready = Promise.resolve(value);
+        ready.catch(() => {});
+        waiting = Promise.resolve(waiting).then(() => ready).then(
+          (value) => this.#emit(value, inner),
+          (error) => {
+            inner?.giveBack();
+            this.#fail(error);
+            stage.unsubscribe();
+          },
+        );
+      },
+      error: (error: unknown) => conclude = () => this.#fail(error),
       complete: () => {
-        if (!this.#cutShort && !isCutOff()) conclude = () => this.owner.succeeded(this);
+        if (!isCutOff() || startedInCut) conclude = () => this.#conclude(true);
       },
     });
-    this.#inner.add(() => conclude());
-    if (this.owner.subscriber.closed) this.#inner.unsubscribe();
+    const end = endOf(stage);
+    this.#inner = stage;
+    asPartOf(this, () => results.subscribe(stage));
+    stage.add(() => waiting ? void waiting.then(() => conclude()) : conclude());
+    if (this.owner.subscriber.closed) stage.unsubscribe();
   }
 
-  /** `inner` is the hold of a source inside the handler, such as `pull`. */
-  #emit(result: unknown, inner: Hold | undefined): void {
-    const { subscriber } = this.owner;
+  /** `inner` is the claim that a source or stage inside the handler emitted the value under. */
+  #emit(result: unknown, inner?: Claim): void {
+    if (!this.claim) return inner?.giveBack();
+    const joint = inner && Claim.join([this.claim, inner]);
     this.#emitting = true;
-    if (subscriber.closed) {
-      // Acknowledging now would lose a result that was on its way to a publisher.
-      if (result !== undefined) this.items.forEach(({ hold }) => hold?.abandon());
-    } else if (this.items.length === 1 && !inner) emit(subscriber, result, this.items[0].hold);
-    else {
-      const holds = [...this.items.map(({ hold }) => hold), inner].filter((hold) => !!hold);
-      emit(subscriber, result, holds.length > 0 ? new JointHold(holds) : undefined);
-    }
+    emitResult(
+      this.owner.subscriber,
+      this.owner.output,
+      result,
+      joint ?? this.claim,
+      this.#results++,
+    );
     this.#emitting = false;
+    joint?.release();
+    inner?.release();
   }
 }

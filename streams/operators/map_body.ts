@@ -1,14 +1,24 @@
-import type { OperatorFunction } from "../rx.ts";
-import { invalid } from "../errors.ts";
-import { Delivery, envelopeOf, Message } from "../message.ts";
+import { type Delivery, envelopeOf, type Message, withBody } from "../message/message.ts";
+import { invalid } from "../support/errors.ts";
+import type { OperatorFunction } from "../support/rx.ts";
 import { step } from "./step.ts";
 
 /** The kind of message that `M` is, with a body of type `R`. */
 export type WithBody<M, R> = M extends Delivery<unknown> ? Delivery<R> : Message<R>;
 
 /**
- * Like `map` on the body alone: the message keeps its key, id, headers and acknowledgement. If
- * `project` throws, a delivery is parked and the stream goes on; any other stream errors.
+ * Like `map` on the body alone: the message keeps its key, headers and acknowledgement. Published,
+ * it gets an id of its own. If `project` throws, a delivery is parked and the stream goes on; any
+ * other stream errors.
+ *
+ * ```ts
+ * import { connect, json, mapBody } from "@warren/rx";
+ *
+ * const bus = await connect("amqp://localhost");
+ * bus.queue("orders", { codec: json<{ total: number }>() }).consume()
+ *   .pipe(mapBody((order) => ({ due: order.total })))
+ *   .subscribe(bus.queue("invoices").publisher());
+ * ```
  */
 export function mapBody<M extends Message<unknown>, R>(
   project: (body: M["body"], message: M) => R & (R extends PromiseLike<unknown> ? never : unknown),
@@ -19,9 +29,5 @@ export function mapBody<M extends Message<unknown>, R>(
     }
     return project(message.body, message);
   };
-  return step("mapBody", projectBody, (message, body, subscriber) => {
-    const { raw, ticket } = envelopeOf(message)!;
-    const mapped = new (ticket ? Delivery : Message)(body, { raw, ticket, mapped: true });
-    subscriber.next(mapped as WithBody<M, R>);
-  });
+  return step("mapBody", projectBody, (message, body) => withBody(message, body) as never);
 }

@@ -1,68 +1,73 @@
-import { checkIntegers, invalid, WarrenError } from "../errors.ts";
-import { currentHold, Hold, type Window } from "../hold.ts";
-import { reach, ticketOf } from "../message.ts";
-import { asyncScheduler, Observable, type OperatorFunction } from "../rx.ts";
-import { type Subscriber, Subscription } from "../rx.ts";
-import { ACKED } from "../ticket.ts";
-import { backoffDelay, MAX_DELAY } from "../time.ts";
+// Takes each value of one subscription to its outcome.
+//
+//   waiting ──▶ running ──▶ done, or failed for good
+//      ▲           ├──▶ backing off, in its slot ──┐
+//      └───────────┴───────────────────────────────┘
+//
+// An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
+import { Claim, claim, currentEmission } from "../flow/claim.ts";
+import { during, type End, endOf, Stage } from "../flow/downstream.ts";
+import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../flow/hold.ts";
+import { type Message, remember, settlementOf } from "../message/message.ts";
+import { invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
+import { endStream } from "../support/events.ts";
+import { asyncScheduler, Observable, type OperatorFunction } from "../support/rx.ts";
+import type { Subscriber } from "../support/rx.ts";
+import { backoffDelay, MAX_DELAY } from "../support/time.ts";
 import { type Handler, Job, type Owner } from "./job.ts";
-import { Item, Lanes } from "./lanes.ts";
-import { subscribeWithin } from "./step.ts";
-
-/** Options that `handle`, `handleBatch` and `handleLatest` share. */
-export interface HandleOptions<T> {
-  /** How many calls may run at once. Default: 1, which keeps the order. */
-  concurrency?: number;
-  /** Values for which this gives the same result run one after another, in order. */
-  by?: (value: T) => string | number | bigint | boolean | null | undefined;
-  /**
-   * How many tries a value gets, or a function that tells from the error; `Infinity` waits out an
-   * outage. Default: 3 for a delivery, and 1 where there is nowhere to park.
-   */
-  attempts?: number | ((error: unknown) => number);
-  /**
-   * Milliseconds before the second try, doubling up to 30 s, with jitter; or a function that gives
-   * the wait after each attempt. Default: 200.
-   */
-  backoff?: number | ((attempt: number) => number);
-}
+import { Item, KeyQueues } from "./key_queues.ts";
+import { checkHandleOptions, type HandleOptions } from "./options.ts";
+import { Throttle } from "./throttle.ts";
 
 /** How the three operators differ. */
 interface Policy<T> {
   handler: Handler<T>;
   size?: number;
   within?: number;
-  /** Whether a value replaces those that wait in its lane. */
+  /** Whether a value replaces those that wait under its key. */
   latest?: boolean;
 }
 
 /** How many values may wait where no window bounds them. */
 const MAX_WAITING = 100_000;
+/** RabbitMQ's default consumer timeout. */
+const DEFAULT_TIMEOUT = 30 * 60_000;
+/** A handler that has never been slow is stuck after this long. */
+const PATIENCE = 15_000;
 const NONE: never[] = [];
 
 export function schedule<T, R>(
   policy: Policy<T>,
   options: HandleOptions<T>,
 ): OperatorFunction<T, R> {
-  const { concurrency, attempts, backoff } = options;
-  checkIntegers({ concurrency, attempts: typeof attempts === "function" ? 1 : attempts }, 1);
-  if (typeof backoff !== "function") checkIntegers({ backoff }, 0, MAX_DELAY);
+  checkHandleOptions(options);
   return (source) =>
     new Observable((subscriber) => new Scheduler(subscriber, policy, options).follow(source));
 }
 
-/** Takes each value of one subscription to its outcome: done, failed, or given back. */
-class Scheduler<T> implements Owner<T> {
-  #lanes: Lanes<T>;
+class Scheduler<T> implements Owner<T>, Worker {
+  readonly output: End;
+  #stage = new Stage<T>({
+    next: (value) => this.#receive(value),
+    error: (error: unknown) => this.#stop(() => this.subscriber.error(error)),
+    complete: () => this.#stop(() => this.subscriber.complete()),
+  });
+  #input = endOf(this.#stage);
+  #queues: KeyQueues<T>;
+  #throttle: Throttle;
   #running = new Set<Job<T>>();
   #items = 0;
-  #pumping = false;
-  #input = new Subscription();
+  #state: "idle" | "pumping" | "throttled" = "idle";
   /** How to end the stream when the work is done, once the source has ended. */
   #end: (() => void) | undefined;
-  #watched = new WeakSet<Window>();
+  #watchdog: ReturnType<typeof setTimeout> | undefined;
+  /** The subscription that values last came from, if they come from the broker. */
+  #origin: Origin | undefined;
   /** Windows that work went back to. Running any later value of theirs would break the order. */
   #refused = new WeakSet<Window>();
+  /** How many places the latest value took, as the result of a batch takes many. */
+  #placesEach = 1;
+  #longestCall = 0;
 
   constructor(
     readonly subscriber: Subscriber<unknown>,
@@ -70,24 +75,50 @@ class Scheduler<T> implements Owner<T> {
     readonly options: HandleOptions<T>,
   ) {
     const { size = 1, within = 0 } = policy;
-    this.#lanes = new Lanes({ ordered: !!options.by, size, within }, () => this.#pump());
+    this.output = this.#stage.output = endOf(subscriber);
+    this.#queues = new KeyQueues({ ordered: !!options.by, size, within }, () => this.#pump());
+    this.#throttle = new Throttle(options.rate);
   }
 
   follow(source: Observable<T>): void {
-    this.subscriber.add(this.#input);
-    this.subscriber.add(() => this.#interrupt());
-    subscribeWithin(source, this.#input, {
-      next: (value) => this.#receive(value),
-      error: (error) => this.#stop(() => this.subscriber.error(error)),
-      complete: () => this.#stop(() => this.subscriber.complete()),
+    // Added first, so that even a source that emits synchronously stops with the subscriber.
+    this.subscriber.add(this.#stage);
+    this.subscriber.add(() => {
+      this.#throttle.stop();
+      this.#interrupt();
     });
+    source.subscribe(this.#stage);
+  }
+
+  get appetite(): number {
+    const { concurrency = 1, by } = this.options;
+    // A free slot while values wait means that they are all of busy keys, so it must look further.
+    const further = this.#queues.size * (this.#running.size < concurrency ? 2 : 1);
+    return this.#slots + (by ? Math.min(further, this.#lookahead) : 0);
+  }
+
+  /** What it takes to keep every slot busy. One batch fills while another is handled. */
+  get #slots(): number {
+    const { size = 1, latest } = this.policy;
+    if (latest) return 0;
+    return (this.options.concurrency ?? 1) * (size > 1 ? 2 * size : 1) * this.#placesEach;
+  }
+
+  /** If they were all of one key, the last must still be handled well within the broker's timeout. */
+  get #lookahead(): number {
+    return Math.min(DEFAULT_WINDOW, Math.floor(DEFAULT_TIMEOUT / 3 / this.#longestCall));
+  }
+
+  get stuck(): boolean {
+    const limit = performance.now() - Math.max(PATIENCE, 3 * this.#longestCall);
+    return [...this.#running].some(({ items: [{ since }] }) => since > 0 && since < limit);
   }
 
   succeeded(job: Job<T>): void {
-    for (const item of job.items) {
-      ticketOf(item.value)?.decide(ACKED);
-      this.#release(item);
+    if (job.startedAt > 0) {
+      this.#longestCall = Math.max(this.#longestCall, performance.now() - job.startedAt);
     }
+    for (const item of job.items) this.#leave(item).done();
     this.#finish(job, NONE);
   }
 
@@ -98,34 +129,35 @@ class Scheduler<T> implements Owner<T> {
       this.subscriber.error(optionError);
     }
     if (this.subscriber.closed) return this.unfinished(job);
-    for (const item of job.items) this.#fail(item, error);
+    for (const item of job.items) this.#fail(item, error, this.options.retryLater);
     this.#finish(job, NONE);
   }
 
-  /** Puts a job's items back at the head of their lane, if they are still wanted. */
+  /** Puts a job's items back at the head of their queue, if they are still wanted. */
   unfinished(job: Job<T>): void {
     const { back = NONE, again = NONE } = Object.groupBy(
       job.items,
       (item) => this.#isUnwanted(item) ? "back" : "again",
     );
     for (const item of back) this.#giveBack(item);
+    // The next attempt must not see what this one did to the body.
+    for (const item of again) item.value = item.restore?.() ?? item.value;
     this.#finish(job, again);
   }
 
   #receive(value: T): void {
-    const hold = this.policy.latest ? shadowHold() : reach(value)?.retain();
-    const item = new Item(value, hold);
+    const own = settlementOf(value);
+    const item = new Item(value, this.policy.latest && !own ? shadow() : claim(own, this.#input));
+    const { holds } = item.claim;
     this.#items++;
-    if (hold) hold.handlers++;
+    for (const { window, places } of holds) {
+      window.handling += places;
+      if (window.origin && !window.workers.has(this)) this.#watch(window);
+    }
     const refusal = this.#refusal(item);
-    if (refusal || hold?.lost || (hold?.window.draining && this.#refused.has(hold.window))) {
-      ticketOf(value)?.abandon();
+    if (refusal || item.claim.lost || holds.some((hold) => this.#refused.has(hold.window))) {
       this.#giveBack(item);
       return refusal && this.#stop(() => this.subscriber.error(refusal));
-    }
-    if (hold && !this.#watched.has(hold.window)) {
-      this.#watched.add(hold.window);
-      this.subscriber.add(hold.window.interrupted.subscribe(() => this.#interrupt()));
     }
     let key: unknown;
     try {
@@ -133,16 +165,29 @@ class Scheduler<T> implements Owner<T> {
     } catch (error) {
       return this.#fail(item, error);
     }
-    if (this.policy.latest) this.#lanes.evict(key).forEach((stale) => this.#release(stale));
-    this.#lanes.add(item, key);
+    if (this.policy.latest) this.#queues.evict(key).forEach((it) => this.#leave(it).release());
+    this.#queues.add(item, key);
+    this.#placesEach = holds.length > 1 ? holds.filter((it) => it.window.origin).length || 1 : 1;
+    // Once all that a source can have out is waiting here, no more will come to fill a batch.
+    const most = this.policy.size && holds[0] &&
+      Math.min(holds[0].window.size, this.#slots + this.#lookahead);
+    if (most && this.#queues.places >= most) this.#queues.flush();
     this.#pump();
   }
 
-  #refusal({ value, hold }: Item<T>): WarrenError | undefined {
-    if (this.policy.latest && ticketOf(value)) {
+  #watch(window: Window): void {
+    this.#origin = window.origin;
+    window.workers.add(this);
+    const watching = window.interrupted.subscribe(() => this.#interrupt());
+    watching.add(() => window.workers.delete(this));
+    this.subscriber.add(watching);
+  }
+
+  #refusal({ claim }: Item<T>): WarrenError | undefined {
+    if (this.policy.latest && claim.own) {
       return invalid("handleLatest() drops values, so it refuses a Delivery. Use listen().");
     }
-    if (this.#items <= MAX_WAITING || hold?.slows) return undefined;
+    if (this.#items <= MAX_WAITING || claim.holds.some((hold) => hold.slows)) return undefined;
     return new WarrenError(
       "BUFFER_FULL",
       `More than ${MAX_WAITING} values are waiting for a handler, from a source that Warren ` +
@@ -152,22 +197,59 @@ class Scheduler<T> implements Owner<T> {
 
   /** A loop, not recursion, since synchronous handlers finish before `run` returns. */
   #pump(): void {
-    if (this.#pumping) return;
-    this.#pumping = true;
-    const { concurrency = 1 } = this.options;
-    for (let next; this.#running.size < concurrency && (next = this.#lanes.next());) {
-      const job = new Job(this, next.lane, next.items);
+    if (this.#state === "pumping") return;
+    if (this.#state === "idle") {
+      this.#state = "pumping";
+      const wait = this.#startJobs();
+      this.#state = wait ? "throttled" : "idle";
+      wait?.then(() => {
+        this.#state = "idle";
+        this.#pump();
+      });
+    }
+    if (this.#items > 0) return;
+    if (this.subscriber.closed) clearTimeout(this.#watchdog);
+    else if (this.#end) during(undefined, () => endStream(this.#end!, this.#origin?.report));
+  }
+
+  #startJobs(): Promise<unknown> | undefined {
+    while (this.#running.size < (this.options.concurrency ?? 1)) {
+      const { first } = this.#queues;
+      const wait = first && this.#throttle.admit(first.claim);
+      const next = wait ? undefined : this.#queues.next();
+      if (!next) return wait;
+      const job = new Job(this, next.queue, next.items);
+      if (job.claim!.parks || this.options.attempts) {
+        for (const item of next.items) item.restore = remember(item.value);
+      }
       this.#running.add(job);
       job.run(this.policy.handler);
+      if (!this.#running.has(job)) continue;
+      job.startedAt = performance.now();
+      job.items[0].since ||= job.startedAt;
+      this.#watchdog ??= this.#setWatchdog(job);
     }
-    this.#pumping = false;
-    if (this.#items === 0) this.#end?.();
+  }
+
+  /** One timer serves all jobs, since the one that started first is always the first to time out. */
+  #setWatchdog(oldest: Job<T>): ReturnType<typeof setTimeout> | undefined {
+    const { timeout = this.#origin ? DEFAULT_TIMEOUT : Infinity } = this.options;
+    if (timeout === Infinity) return undefined;
+    return setTimeout(() => {
+      const overdue = (job: Job<T>) => job.claim && performance.now() - job.startedAt >= timeout;
+      for (const job of [...this.#running].filter(overdue)) {
+        job.timeOut(new WarrenError("TIMEOUT", `The handler timed out after ${timeout} ms.`));
+      }
+      const next = [...this.#running].find((job) => job.claim);
+      this.#watchdog = next && this.#setWatchdog(next);
+    }, oldest.startedAt + timeout - performance.now());
   }
 
   /** Splits a failed batch, or waits and tries again. Tells whether it did either. */
   #retry(job: Job<T>, error: unknown): boolean {
     const { items, items: [first] } = job;
-    const { attempts = first.hold?.parks ? 3 : 1, backoff = 200 } = this.options;
+    const { retryLater, backoff = 200 } = this.options;
+    const { attempts = first.claim.parks && !retryLater ? 3 : 1 } = this.options;
     const allowed = typeof attempts === "function" ? attempts(error) : attempts;
     if (items.length > 1 && allowed !== Infinity) {
       first.attempt = 1;
@@ -182,31 +264,32 @@ class Scheduler<T> implements Owner<T> {
       return true;
     }
     const wait = typeof backoff === "function"
-      ? backoff(first.attempt)
+      ? Math.min(backoff(first.attempt, error), MAX_DELAY)
       : backoffDelay(first.attempt, backoff, 30_000);
-    first.attempt++;
+    const attempt = first.attempt++;
     first.leads = items.length;
     job.backoff = asyncScheduler.schedule(() => this.unfinished(job), wait);
+    reportRetry(first.claim.holds[0], attempt, wait, error);
     return true;
   }
 
   #finish(job: Job<T>, again: Item<T>[]): void {
     this.#running.delete(job);
-    this.#lanes.finish(job.lane, again);
+    this.#queues.finish(job.queue, again);
     this.#pump();
   }
 
   /** Takes no more input, and calls `end` once the work that was accepted is done. */
   #stop(end: () => void): void {
     this.#end ??= end;
-    this.#input.unsubscribe();
-    this.#lanes.flush();
+    this.#stage.unsubscribe();
+    this.#queues.flush();
     this.#pump();
   }
 
   /** Reacts to a source that has stopped or lost its channel, or a subscriber that has left. */
   #interrupt(): void {
-    for (const item of this.#lanes.remove((item) => this.#isUnwanted(item))) this.#giveBack(item);
+    for (const item of this.#queues.remove((item) => this.#isUnwanted(item))) this.#giveBack(item);
     for (const job of [...this.#running]) {
       job.interrupt();
       if (job.backoff?.closed === false && job.items.every((item) => this.#isUnwanted(item))) {
@@ -217,33 +300,44 @@ class Scheduler<T> implements Owner<T> {
     this.#pump();
   }
 
-  #isUnwanted({ hold }: Item<T>): boolean {
-    return this.subscriber.closed || (hold !== undefined && (hold.lost || hold.window.draining));
+  #isUnwanted({ claim }: Item<T>): boolean {
+    return this.subscriber.closed || claim.lost || claim.draining;
   }
 
-  #fail(item: Item<T>, error: unknown): void {
-    if (!item.hold?.fail(error, item.attempt)) this.subscriber.error(error);
-    this.#release(item);
+  #fail(item: Item<T>, error: unknown, retryLater?: readonly number[]): void {
+    if (!this.#leave(item).fail({ error, attempts: item.attempt, retryLater })) {
+      during(undefined, () => this.subscriber.error(error));
+    }
   }
 
   #giveBack(item: Item<T>): void {
-    if (item.hold?.window.draining) this.#refused.add(item.hold.window);
-    item.hold?.abandon();
-    this.#release(item);
+    for (const { window } of item.claim.holds) {
+      if (window.state !== "open") this.#refused.add(window);
+    }
+    this.#leave(item).giveBack();
   }
 
-  #release({ hold }: Item<T>): void {
+  #leave({ claim }: Item<T>): Claim {
     this.#items--;
-    if (hold) hold.handlers--;
-    hold?.release();
+    for (const { window, places } of claim.holds) window.handling -= places;
+    return claim;
   }
 }
 
-/** A hold that takes no place: it slows nothing, but `close()` waits for the handler. */
-function shadowHold(): Hold | undefined {
-  const emission = currentHold();
-  if (!emission) return undefined;
-  const hold = new Hold(emission.window, 0);
-  hold.message = emission.message;
-  return hold.retain();
+/** A claim that takes no place: it slows nothing, but `close()` waits for the handler. */
+function shadow(): Claim {
+  const holds = currentEmission()?.claim.holds ?? [];
+  return new Claim(
+    holds.map(({ window, message }) => Object.assign(new Hold(window, 0), { message })),
+  );
+}
+
+function reportRetry(hold: Hold | undefined, attempt: number, wait: number, error: unknown): void {
+  if (!hold?.window.origin) return;
+  const { name: source, report } = hold.window.origin;
+  const { id } = hold.message as Message<unknown> | undefined ?? {};
+  const message =
+    `Attempt ${attempt} on a message of ${quote(source)} failed, and the next is in ` +
+    `${Math.round(wait)} ms: ${messageOf(error)}`;
+  report({ type: "retrying", source, id, attempt, error, message });
 }

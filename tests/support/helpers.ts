@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { lastValueFrom, toArray } from "rxjs";
 import { handle, pull } from "@warren/rx";
 
 /** Waits until `condition` gives something truthy, and returns that. */
@@ -29,8 +28,10 @@ export function collect(source) {
   return values;
 }
 
-export function all(source) {
-  return lastValueFrom(source.pipe(toArray()));
+export async function all(source) {
+  const values = [];
+  await source.forEach((value) => values.push(value));
+  return values;
 }
 
 export function bodies(messages) {

@@ -1,0 +1,57 @@
+/**
+ * How a delivery is settled on the wire. `"return"` and `"reject"` both requeue it, but from
+ * RabbitMQ 4.3 only a reject counts toward the delivery limit, and it can't cover several.
+ */
+export type Verb = "ack" | "return" | "reject";
+
+/** Sends one frame. With `multiple`, it covers every lower tag as well. */
+export type SendFrame = (tag: number, verb: Verb, multiple: boolean) => void;
+
+/** A quorum queue shuffles the messages of any larger requeue. */
+const MAX_RETURN = 32;
+
+/** Tracks one channel's deliveries, and settles the finished ones in as few frames as is safe. */
+export class AckBatcher {
+  /** Tags in the order of delivery, which is ascending, with the time of each. */
+  #unfinished = new Map<number, number>();
+  #finished: number[] = [];
+  #requeues = new Map<number, Verb>();
+
+  get unfinished(): number {
+    return this.#unfinished.size;
+  }
+
+  /** When the oldest unfinished delivery came. */
+  get oldest(): number | undefined {
+    return this.#unfinished.values().next().value;
+  }
+
+  /** How many finished deliveries the broker hasn't been told of. */
+  get unsent(): number {
+    return this.#finished.length;
+  }
+
+  open(tag: number, time = 0): void {
+    this.#unfinished.set(tag, time);
+  }
+
+  finish(tag: number, verb: Verb): void {
+    if (!this.#unfinished.delete(tag)) return;
+    this.#finished.push(tag);
+    if (verb !== "ack") this.#requeues.set(tag, verb);
+  }
+
+  /** Below the oldest unfinished delivery, each run of like outcomes takes one frame. */
+  flush(send: SendFrame): void {
+    const tags = Float64Array.from(this.#finished.splice(0)).sort();
+    const [oldest = Infinity] = this.#unfinished.keys();
+    const verbOf = (tag: number) => this.#requeues.get(tag) ?? "ack";
+    tags.forEach((tag, i) => {
+      const verb = verbOf(tag);
+      const multiple = tag < oldest && verb !== "reject";
+      const covered = multiple && tags[i + 1] < oldest && verbOf(tags[i + 1]) === verb;
+      if (!covered || (verb === "return" && (i + 1) % MAX_RETURN === 0)) send(tag, verb, multiple);
+    });
+    this.#requeues.clear();
+  }
+}

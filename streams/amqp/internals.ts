@@ -1,0 +1,94 @@
+// Everything that reaches into amqplib's internals, and the reason why its version is pinned.
+import type { Buffer } from "node:buffer";
+import net, { type Socket } from "node:net";
+import type { Readable } from "node:stream";
+import tls from "node:tls";
+import type { Channel, ChannelModel } from "amqplib";
+import { readProperties } from "../message/properties.ts";
+
+interface Internals {
+  stream: Socket;
+  frameMax: number;
+  serverProperties: { version?: string };
+  unparsed: { bytes: Buffer; keepOnly(rest: Buffer): void };
+  channels: { buffer: Readable }[];
+  freeChannels: { set(channel: number): void; clear(channel: number): void };
+  releaseChannel(channel: number): void;
+  recvFrame(): unknown;
+}
+
+export const [HEADER_FRAME, BASIC] = [2, 60];
+
+export function patch(model: ChannelModel): void {
+  const connection = model.connection as unknown as Internals;
+  retireChannelNumbers(connection);
+  keepPropertiesExact(connection);
+}
+
+export function serverVersion(model: ChannelModel): number[] {
+  const { version = "" } = (model.connection as unknown as Internals).serverProperties;
+  return version.split(".").map((part) => parseInt(part));
+}
+
+/** What it takes to write a channel's frames, and keep its confirms, without amqplib. */
+export function takeOver(channel: Channel): { socket: Socket; number: number; frameMax: number } {
+  channel.removeAllListeners("ack").removeAllListeners("nack");
+  const { connection, ch } = channel as unknown as { connection: Internals; ch: number };
+  return { socket: connection.stream, number: ch, frameMax: connection.frameMax };
+}
+
+/**
+ * amqplib drops the reason why a broker refuses to open a vhost, which alone tells a missing vhost
+ * from a connection limit. This adds what the broker said last to the error.
+ */
+export function withLastWords<T>(secure: boolean, dial: () => Promise<T>): Promise<T> {
+  const transport = (secure ? tls : net) as unknown as { connect(...args: unknown[]): Socket };
+  const { connect } = transport;
+  let said: Buffer | undefined;
+  let socket: Socket | undefined;
+  transport.connect = (...args) => {
+    socket = connect(...args);
+    const read = socket.read.bind(socket);
+    socket.read = (size) => {
+      const data = read(size);
+      said = data ?? said;
+      return data;
+    };
+    return socket;
+  };
+  try {
+    return dial()
+      .catch((error) => Promise.reject(Object.assign(error, { lastWords: said?.toString() })))
+      .finally(() => delete (socket as Partial<Socket> | undefined)?.read);
+  } finally {
+    transport.connect = connect;
+  }
+}
+
+/**
+ * amqplib reuses the number of a channel that the broker closed while frames of the old channel are
+ * still queued. The broker answers the mixture by closing the whole connection.
+ */
+function retireChannelNumbers(connection: Internals): void {
+  const release = connection.releaseChannel.bind(connection);
+  connection.releaseChannel = (channel) => {
+    connection.channels[channel].buffer.once("end", () => connection.freeChannels.clear(channel));
+    release(channel);
+    connection.freeChannels.set(channel);
+  };
+}
+
+/** amqplib's decoding of properties loses types, digits and bytes, so Warren reads those frames. */
+function keepPropertiesExact(connection: Internals): void {
+  const receive = connection.recvFrame.bind(connection);
+  connection.recvFrame = () => {
+    const { bytes } = connection.unparsed;
+    const end = bytes[0] === HEADER_FRAME && bytes.length > 7
+      ? bytes.readUInt32BE(3) + 8
+      : Infinity;
+    if (bytes.length < end) return receive();
+    connection.unparsed.keepOnly(bytes.subarray(end));
+    const [channel, size] = [bytes.readUInt16BE(1), bytes.readUIntBE(13, 6)];
+    return { id: BASIC, channel, size, fields: readProperties(bytes, 19) };
+  };
+}

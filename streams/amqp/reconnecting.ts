@@ -1,0 +1,175 @@
+import { Buffer } from "node:buffer";
+import { messageOf, WarrenError } from "../support/errors.ts";
+import { abortable, backoffDelay, MAX_DELAY, sleep } from "../support/time.ts";
+import type { Address } from "./address.ts";
+import { Connection, type DialOptions, type Session } from "./connection.ts";
+
+export interface ReconnectOptions extends DialOptions {
+  addresses: Address[];
+  connectTimeout: number;
+  /** Asked at each dial, and before a token expires. */
+  password?: () => string | Promise<string>;
+}
+
+/** A connection that comes back: after its first success it redials until it is closed. */
+export class ReconnectingConnection {
+  current: Connection | undefined;
+  /** Called when the connection goes down, comes up, is blocked or is unblocked. */
+  onChange = (_error?: unknown): void => {};
+  /** Called when a redial or a renewal fails for a reason that needs someone's attention. */
+  onWarning = (_message: string): void => {};
+  #options: ReconnectOptions;
+  #closed = new AbortController();
+  #waiting = new Set<(connection: Connection) => void>();
+  #node = 0;
+  #channelLimit: Connection["channelLimit"] | undefined;
+  /** How many connections in a row were lost soon after they were made. */
+  #shortLived = 0;
+
+  constructor(options: ReconnectOptions) {
+    this.#options = options;
+  }
+
+  /** Aborts when it is closed for good. */
+  get signal(): AbortSignal {
+    return this.#closed.signal;
+  }
+
+  async open(): Promise<void> {
+    await this.#patiently(async (deadline) => {
+      for (let left = this.#options.addresses.length - 1;; left--) {
+        try {
+          return this.#adopt(await this.#dial(deadline));
+        } catch (error) {
+          if (left === 0 || error instanceof WarrenError) throw error;
+        }
+      }
+    });
+  }
+
+  /** The live connection, as soon as there is one. */
+  connection(signal: AbortSignal): Promise<Connection> {
+    if (this.current?.open) return Promise.resolve(this.current);
+    const { promise, resolve } = Promise.withResolvers<Connection>();
+    this.#waiting.add(resolve);
+    return abortable(promise, signal).finally(() => this.#waiting.delete(resolve));
+  }
+
+  /** Runs a request that is safe to repeat, through reconnects, for at most `connectTimeout`. */
+  run<T>(request: (session: Session) => Promise<T>): Promise<T> {
+    return this.#patiently(async (deadline) =>
+      abortable(request((await this.connection(deadline)).shared), deadline)
+    );
+  }
+
+  /** Closes in good order, which a frozen or blocked broker may never let finish. */
+  async close(): Promise<void> {
+    this.#closed.abort();
+    await this.current?.close();
+  }
+
+  destroy(): void {
+    this.#closed.abort();
+    this.current?.destroy();
+  }
+
+  async #patiently<T>(attempt: (deadline: AbortSignal) => Promise<T>): Promise<T> {
+    const { addresses, connectTimeout } = this.#options;
+    const deadline = AbortSignal.any([this.signal, AbortSignal.timeout(connectTimeout)]);
+    let cause: unknown;
+    for (let failures = 1; !deadline.aborted; failures++) {
+      try {
+        return await attempt(deadline);
+      } catch (error) {
+        if (error instanceof WarrenError) throw error;
+        if (!deadline.aborted) cause = error;
+        await sleep(backoffDelay(failures, 100, 1000), deadline);
+      }
+    }
+    if (this.signal.aborted) throw new WarrenError("CLOSED", "The bus is closed.");
+    const where = addresses.map((address) => address.label).join(", ");
+    const why = (cause && (messageOf(cause) || (cause as { code?: string }).code)) ?? "no answer";
+    const message = `Cannot reach RabbitMQ at ${where} within ${connectTimeout} ms: ${why}.`;
+    throw new WarrenError("UNREACHABLE", message, cause);
+  }
+
+  /** Dials the next node in turn. Each gets its share of the time, so a frozen one hides no other. */
+  async #dial(stop: AbortSignal, patience = 1): Promise<Connection> {
+    const { addresses, connectTimeout } = this.#options;
+    const share = AbortSignal.timeout(Math.ceil(patience * connectTimeout / addresses.length));
+    const address = addresses[this.#node++ % addresses.length];
+    const signal = AbortSignal.any([stop, share]);
+    const password = await abortable(this.#password(address), signal);
+    return Connection.dial({ ...address, password }, this.#options, signal);
+  }
+
+  async #password(address: Address): Promise<string> {
+    const password = await this.#options.password?.() ?? address.password;
+    if (typeof password === "string") return password;
+    throw new WarrenError("INVALID_ARGUMENT", "The password function must give a string.");
+  }
+
+  /** Asks for a new token each time that half of the old one's remaining life has passed. */
+  async #keepLoggedIn(connection: Connection): Promise<void> {
+    const gone = new AbortController();
+    connection.lost.then(() => gone.abort());
+    for (let expiry; (expiry = expiryOf(connection.address.password));) {
+      await sleep(Math.min(Math.max((expiry - Date.now()) / 2, 500), MAX_DELAY), gone.signal);
+      if (gone.signal.aborted) return;
+      try {
+        const password = await this.#password(connection.address);
+        if (password !== connection.address.password) await connection.renew(password);
+      } catch (error) {
+        this.onWarning(`Cannot renew the broker's token yet: ${messageOf(error)}`);
+      }
+    }
+  }
+
+  #adopt(connection: Connection): void {
+    if (this.signal.aborted) return connection.destroy();
+    this.current = connection;
+    connection.onBlocked = () => this.onChange();
+    connection.channelLimit = this.#channelLimit ?? connection.channelLimit;
+    const adoptedAt = performance.now();
+    connection.lost.then((error) => {
+      this.#channelLimit = connection.channelLimit;
+      // If something that Warren does makes the broker hang up, it must not do it ten times a second.
+      const hungUp = Number((error as { code?: unknown } | undefined)?.code) >= 500;
+      this.#shortLived = hungUp && performance.now() - adoptedAt < 5000 ? this.#shortLived + 1 : 0;
+      this.#redial(error);
+    });
+    if (this.#options.password) this.#keepLoggedIn(connection);
+    this.onChange();
+    for (const resolve of this.#waiting) resolve(connection);
+  }
+
+  async #redial(reason: unknown): Promise<void> {
+    this.current = undefined;
+    if (this.signal.aborted) return;
+    this.onChange(reason);
+    let refusal = "";
+    for (let dials = 1; !this.signal.aborted; dials++) {
+      const round = Math.ceil(dials / this.#options.addresses.length);
+      await sleep(backoffDelay(round + this.#shortLived), this.signal);
+      try {
+        // Later rounds wait longer, or a network that has become slow would never do.
+        if (!this.signal.aborted) {
+          return this.#adopt(await this.#dial(this.signal, Math.min(round, 4)));
+        }
+      } catch (error) {
+        if (!(error instanceof WarrenError) || error.code === refusal) continue;
+        refusal = error.code;
+        this.onWarning(`Still reconnecting. ${error.message}`);
+      }
+    }
+  }
+}
+
+/** When a password expires, if it is a JSON Web Token that says so. */
+function expiryOf(password: string): number | undefined {
+  try {
+    return JSON.parse(Buffer.from(password.split(".")[1], "base64url").toString()).exp * 1000;
+  } catch {
+    return undefined;
+  }
+}

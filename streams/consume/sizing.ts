@@ -1,0 +1,70 @@
+// How many messages a subscription should have out of the broker at once. It is pure arithmetic.
+import { DEFAULT_WINDOW } from "../flow/hold.ts";
+
+/** Beyond this, the broker gets no faster. */
+export const MAX_WINDOW = 4096;
+/** How many bytes of messages a window may hold. */
+export const MAX_WEIGHT = 64 * 1024 * 1024;
+/** One step is at most this large, since the messages to come may be unlike those so far. */
+const MAX_GROWTH = 16;
+
+/** What has been seen of a subscription. */
+export interface Load {
+  /** How many messages its handlers can work on at once. */
+  appetite: number;
+  /** How many it has lately finished in a millisecond. */
+  rate: number;
+  /** How many have been waiting for something other than a handler, such as a slow confirm. */
+  awaiting: number;
+  /** Milliseconds to the broker and back. */
+  roundTrip: number;
+  /** The recent size of a message in bytes. */
+  weight: number;
+}
+
+/** The most messages of this size that may be in the process at once. */
+export function ceiling(weight: number, appetite: number): number {
+  const most = Math.min(Math.max(MAX_WINDOW, appetite), 65_535);
+  return Math.max(1, Math.min(most, Math.floor(MAX_WEIGHT / weight)));
+}
+
+/**
+ * The window to have: enough to keep the handlers busy, plus what they get through while more is
+ * being fetched. A change costs the broker a new consumer, so small ones aren't made.
+ */
+export function nextSize(current: number, load: Load): number {
+  const { rate, awaiting, roundTrip, weight } = load;
+  const appetite = Math.max(1, load.appetite);
+  const ahead = Math.max(rate * (100 + 8 * roundTrip), Math.min(4 * awaiting, DEFAULT_WINDOW));
+  const most = ceiling(weight, appetite);
+  const ideal = Math.min(appetite + Math.floor(ahead), most);
+  if (ideal > current && (appetite > current || ideal >= 1.5 * current)) {
+    return Math.min(ideal, Math.max(appetite, MAX_GROWTH * current));
+  }
+  return 3 * ideal <= current || current > 1.5 * most ? ideal : current;
+}
+
+/** Measures how fast messages are finished, over a window's worth of them or else a second. */
+export class RateMeter {
+  #rate = 0;
+  #count = 0;
+  #since = 0;
+
+  restart(now: number): void {
+    this.#count = 0;
+    this.#since = now;
+  }
+
+  count(): void {
+    this.#count++;
+  }
+
+  /** No window can be got through in less than a round trip, however fast its handlers are. */
+  read(now: number, window: number, roundTrip: number): number {
+    const elapsed = now - this.#since;
+    if (this.#count < window && elapsed < 1000) return this.#rate;
+    this.#rate = this.#count / Math.max(elapsed, roundTrip, 0.01);
+    this.restart(now);
+    return this.#rate;
+  }
+}

@@ -1,0 +1,282 @@
+// Keeps one subscriber fed from the broker, through whatever befalls its channel.
+//
+//   starting ──▶ running ⇄ recovering
+//       └───────────┴──────────┴──▶ draining: stopped, until its work is done ──▶ gone
+import { type Connection, NO_MORE_CHANNELS, Session } from "../amqp/connection.ts";
+import { ConsumerChannel } from "../amqp/consumer_channel.ts";
+import type { Arguments } from "../amqp/declarations.ts";
+import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
+import { explain, isStream, replyText } from "../amqp/refusals.ts";
+import type { Found } from "../amqp/topology.ts";
+import { during } from "../flow/downstream.ts";
+import { currentWork } from "../flow/work.ts";
+import type { Message } from "../message/message.ts";
+import type { RawMessage } from "../message/raw.ts";
+import type { Server, Tracer } from "../message/tracer.ts";
+import { quote, WarrenError } from "../support/errors.ts";
+import { endStream, type Report } from "../support/events.ts";
+import type { Subscriber } from "../support/rx.ts";
+import { abortable, backoffDelay, sleep } from "../support/time.ts";
+import { Intake, type Limits, type Receiver, type SourceOptions } from "./intake.ts";
+
+/** What has become of a subscription's messages. */
+export interface Counts {
+  /** Messages that subscriptions took. */
+  received: number;
+  /** Deliveries acknowledged as done. */
+  acknowledged: number;
+  /** Deliveries that an operator or `requeue()` put back, or that `retryLater` sent round. */
+  requeued: number;
+  /** Deliveries parked. */
+  parked: number;
+  /** Messages that `listen` or `read` couldn't decode. */
+  skipped: number;
+}
+
+/** What a subscription needs of a bus. */
+export interface Subscribing {
+  /** The consuming connection, which a broker alarm never blocks. */
+  link: ReconnectingConnection;
+  report: Report;
+  tracer?: Tracer;
+  server(): Server;
+  /** Hears of each new subscription. It throws if the bus is closed. */
+  register(subscription: Subscription): void;
+  /** Resolves when what earlier subscriptions to a queue didn't use is back in it. */
+  returned(queue: string): Promise<unknown>;
+}
+
+/** What a subscription needs on the broker. */
+export interface Wiring {
+  /** The exchange of a temporary subscription, or else the queue. */
+  name: string;
+  exchange?: string;
+  /** Declares and binds the queue to consume from. */
+  declare(session: Session): Promise<Found>;
+  /** Makes again what may have been deleted since. */
+  mend?(session: Session, queue: Found, exchangeDeleted: boolean): Promise<unknown>;
+}
+
+/** One kind of source: a durable subscription, a temporary one, or the reader of a stream. */
+export interface Kind extends Receiver {
+  /** Called before each new channel starts to consume. */
+  open(queue: Found, session: Session): Promise<Limits> | Limits;
+  /** The arguments of each new consumer. */
+  arguments?(): Arguments;
+  /** Sees each message as it arrives. */
+  arrived?(raw: RawMessage): void;
+  /** Waits until the channel may close. */
+  linger?(): Promise<unknown>;
+}
+
+const REVIEW_INTERVAL = 250;
+
+export class Subscription {
+  state: "starting" | "running" | "recovering" | "draining" = "starting";
+  /** Whether a handler is stuck. */
+  stalled = false;
+  /** Resolves when it first runs, or has ended without. */
+  readonly started: Promise<void>;
+  /** Resolves when it has ended, its work is done and its channel is closed. */
+  readonly done: Promise<void>;
+  readonly intake: Intake;
+  readonly counts = { acknowledged: 0, requeued: 0, parked: 0, skipped: 0 };
+  channel: ConsumerChannel | undefined;
+  /** Set while it is bound. */
+  attached: { connection: Connection; queue: Found } | undefined;
+  /** When it was last known to be missing nothing. */
+  soundAt: Date = new Date();
+  #kind!: Kind;
+  #subscriber: Subscriber<unknown>;
+  #started = Promise.withResolvers<void>();
+  #bound = Promise.withResolvers<void>();
+  #stopped = new AbortController();
+  #error: { error: unknown } | undefined;
+  #reviewer: ReturnType<typeof setTimeout> | undefined;
+  /** The handler that subscribed, if one did. */
+  #owner = currentWork();
+
+  constructor(
+    readonly bus: Subscribing,
+    readonly wiring: Wiring,
+    options: SourceOptions,
+    subscriber: Subscriber<unknown>,
+    makeKind: (subscription: Subscription, intake: Intake) => Kind,
+  ) {
+    const { name } = wiring;
+    const { report, tracer, server } = bus;
+    const trace = tracer &&
+      ((messages: unknown[], run: () => unknown) =>
+        tracer.process(name, messages as Message<unknown>[], run, server()));
+    this.#subscriber = subscriber;
+    this.intake = new Intake(
+      subscriber,
+      options,
+      { name, report, trace },
+      (intake) => this.#kind = makeKind(this, intake),
+    );
+    this.started = this.#started.promise;
+    // The microtask lets a short-lived subscriber leave before anything is declared.
+    this.done = Promise.resolve().then(() => this.#run());
+    subscriber.add(() => this.#stop());
+    bus.register(this);
+
+    const { signal, limit } = options;
+    const drain = () => this.drain();
+    signal?.addEventListener("abort", drain);
+    this.done.then(() => signal?.removeEventListener("abort", drain));
+    if (signal?.aborted || limit === 0) subscriber.complete();
+  }
+
+  /** Resolves when it has tried to bind on the present connection, or has ended. */
+  get bound(): Promise<void> {
+    return this.#bound.promise;
+  }
+
+  /** The error that ended its stream, at the source or further on. */
+  get failure(): { error: unknown } | undefined {
+    return this.state === "draining" ? this.#error ?? this.intake.end.failure : undefined;
+  }
+
+  /** Completes the stream, and has operators give back the work that they haven't started. */
+  drain(closing = false): void {
+    if (closing && this.state !== "draining") this.#owner?.cutShort();
+    this.#stop();
+    this.intake.window.interrupt("draining");
+    this.intake.complete();
+  }
+
+  reportGap(cause: string): void {
+    const exchange = this.wiring.exchange ?? this.wiring.name;
+    const [from, to] = [this.soundAt, this.soundAt = new Date()];
+    const message = `Messages sent to ${quote(exchange)} from ${from.toISOString()} to ` +
+      `${to.toISOString()} may have been missed: ${cause}.`;
+    this.bus.report({ type: "gap", exchange, from, to, message });
+  }
+
+  reportInterruption(error: unknown): void {
+    const source = this.wiring.name;
+    const message = `The subscription to ${quote(source)} was interrupted, and will resume: ` +
+      replyText(error);
+    this.bus.report({ type: "interrupted", source, error, message });
+  }
+
+  #stop(): void {
+    this.state = "draining";
+    this.#stopped.abort();
+    this.#started.resolve();
+    this.#bound.resolve();
+    this.intake.stop();
+    this.channel?.flush();
+  }
+
+  async #run(): Promise<void> {
+    const { signal } = this.#stopped;
+    const { window } = this.intake;
+    for (let failures = 0; !signal.aborted;) {
+      let session: Session | undefined;
+      try {
+        session = new Session(await this.bus.link.connection(signal));
+        const channel = await this.#attach(session);
+        failures = 0;
+        throw await abortable(channel.ended, signal);
+      } catch (error) {
+        // Closing a channel doesn't delete a temporary queue that never had a consumer.
+        if (!this.channel || this.channel.lost) await this.#abandon(session);
+        if (signal.aborted) break;
+        if (session!.connection.open) this.#bound.resolve();
+        else this.#bound = renewed(this.#bound);
+        if (this.#isFatal(error)) {
+          this.#error = { error };
+          during(undefined, () => endStream(() => this.#subscriber.error(error), this.bus.report));
+          break;
+        }
+        if (this.state === "running") this.state = "recovering";
+        if (!session!.connection.open) continue;
+        if (failures++ % 10 === 0) this.reportInterruption(error);
+        await sleep(backoffDelay(failures), signal);
+      }
+    }
+    await this.#kind.linger?.();
+    await this.channel?.close();
+    await window.until(() => window.holds === 0 || window.state === "closed");
+    clearTimeout(this.#reviewer);
+    window.interrupted.complete();
+  }
+
+  /** What has once worked can come back: someone else's exchange, or a channel that was in use. */
+  #isFatal(error: unknown): boolean {
+    if (!(error instanceof WarrenError)) return false;
+    return this.state === "starting" ||
+      !(error.code === "NOT_FOUND" || error.message.startsWith(NO_MORE_CHANNELS));
+  }
+
+  async #attach(session: Session): Promise<ConsumerChannel> {
+    const { intake } = this;
+    const queue = await this.wiring.declare(session);
+    this.attached = { connection: session.connection, queue };
+    this.#bound.resolve();
+    if (this.state === "starting") this.soundAt = new Date();
+    // What is still held from earlier channels counts, or each reconnect could add a windowful.
+    await abortable(intake.window.until(intake.isHungry), this.#stopped.signal);
+    await this.bus.returned(queue.name);
+    const limits = await this.#kind.open(queue, session);
+    const channel = new ConsumerChannel(await session.channel(), {
+      queue: queue.name,
+      type: queue.settings?.["x-queue-type"],
+      arguments: () => this.#kind.arguments?.() ?? {},
+    }, {
+      prefetch: (current) => intake.prefetch(current),
+      wanted: () => intake.wanted(),
+      deliver: (raw) => {
+        this.#reviewer ??= setTimeout(() => this.#review(), REVIEW_INTERVAL);
+        this.#kind.arrived?.(raw);
+        intake.deliver(raw);
+      },
+    });
+    this.channel = channel;
+    intake.attach(channel, limits);
+    channel.ended.then(() => intake.detach());
+    await channel.start().catch((error) => {
+      throw /rabbit_stream_queue/.test(replyText(error)) && this.#kind.durable
+        ? isStream(queue.name)
+        : explain(error, `consume from queue ${quote(queue.name)}`);
+    });
+    if (this.state !== "draining") this.state = "running";
+    this.#started.resolve();
+    return channel;
+  }
+
+  async #abandon(session: Session | undefined): Promise<void> {
+    const queue = this.attached?.queue.name;
+    this.attached = undefined;
+    if (queue?.startsWith("amq.gen-") && !this.#kind.durable) {
+      await session?.ask("delete a temporary queue", (it) => it.deleteQueue(queue)).catch(() => {});
+    }
+    await session?.close();
+  }
+
+  #review(): void {
+    const { intake, intake: { window }, wiring: { name: queue } } = this;
+    const stalled = [...window.workers].some((worker) => worker.stuck);
+    if (stalled && !this.stalled) {
+      const message = `On ${quote(queue)}, a handler is making no progress. It keeps its slot ` +
+        "until it succeeds, or runs out of attempts or of its timeout.";
+      this.bus.report({ type: "stalled", queue, message });
+    }
+    this.stalled = stalled;
+    intake.review();
+    const oversized = !intake.fixed && !window.opaque && this.state === "running" &&
+      this.channel!.prefetch >= 3 * Math.max(1, window.appetite);
+    this.#reviewer = window.holds > 0 || oversized
+      ? setTimeout(() => this.#review(), REVIEW_INTERVAL)
+      : undefined;
+  }
+}
+
+/** A promise for the next bind. Whoever still waits for the last one gets that instead. */
+function renewed(last: PromiseWithResolvers<void>): PromiseWithResolvers<void> {
+  const next = Promise.withResolvers<void>();
+  next.promise.then(last.resolve);
+  return next;
+}

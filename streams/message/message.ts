@@ -1,0 +1,182 @@
+import { isDeepStrictEqual } from "node:util";
+import { currentEmission } from "../flow/claim.ts";
+import type { Settlement } from "../flow/settlement.ts";
+import { snapshot } from "../support/values.ts";
+import { Writer } from "./bytes.ts";
+import { type Codec, decode, type SyncCodec } from "./codec.ts";
+import { headersOf, type MessageHeaders, toDate } from "./headers.ts";
+import { MESSAGE_MARK } from "./json.ts";
+import { type Properties, writeProperties } from "./properties.ts";
+import { originOf, type RawMessage } from "./raw.ts";
+
+/**
+ * What Warren knows of a message beyond its body.
+ * @internal
+ */
+export interface Envelope {
+  raw: RawMessage;
+  codec?: Codec<unknown>;
+  /** Whether the body has been replaced, so that `raw.content` doesn't stand for it. */
+  mapped?: boolean;
+  settlement?: Settlement;
+  receivedAt?: Date;
+}
+
+/** The envelope of a real message, and `undefined` for any other value. */
+export let envelopeOf: (value: unknown) => Envelope | undefined;
+
+/** A received message, with a body of type `T` and a key of type `K`. */
+export class Message<T, K extends string = string> {
+  // These three are plain fields, so that tables and dataframes show them.
+  /** When this process received it. */
+  readonly receivedAt: Date;
+  /** The routing key it was published with. */
+  readonly key: K;
+  /** The decoded body, which shares no memory with any other message. */
+  readonly body: T;
+  /** @internal */
+  readonly [MESSAGE_MARK] = true;
+  #envelope: Envelope;
+  #headers: MessageHeaders | undefined;
+
+  static {
+    envelopeOf = (value) =>
+      typeof value === "object" && value && #envelope in value ? value.#envelope : undefined;
+  }
+
+  /** @internal */
+  constructor(body: T, envelope: Envelope) {
+    this.receivedAt = envelope.receivedAt ??= new Date();
+    this.key = originOf(envelope.raw).key as K;
+    this.body = body;
+    this.#envelope = envelope;
+  }
+
+  /** A copy of the body exactly as it arrived, before any inflating or decoding. */
+  get bytes(): Uint8Array {
+    return new Uint8Array(this.#envelope.raw.content);
+  }
+
+  /** Its properties and headers exactly as they arrived, in AMQP's encoding. */
+  get wire(): Uint8Array {
+    return new Uint8Array(writeProperties(new Writer(), this.#envelope.raw.properties).take());
+  }
+
+  /** The exchange it was published to; `""` if it was sent straight to a queue. */
+  get exchange(): string {
+    return originOf(this.#envelope.raw).exchange;
+  }
+
+  /** Its headers, frozen; empty if it has none. */
+  get headers(): Readonly<MessageHeaders> {
+    return this.#headers ??= headersOf(this.#envelope.raw.properties.headers);
+  }
+
+  /** Its id, which stays the same when it is resent or redelivered. Other clients may send none. */
+  get id(): string | undefined {
+    return this.#envelope.raw.properties.messageId;
+  }
+
+  /** When it was published, to the second. Other clients may not say, or not in seconds. */
+  get timestamp(): Date | undefined {
+    return toDate(this.#envelope.raw.properties.timestamp);
+  }
+
+  /** Whether the broker may have delivered it before. */
+  get redelivered(): boolean {
+    return this.#envelope.raw.fields.redelivered;
+  }
+
+  /** The other AMQP properties that it has, frozen. */
+  get properties(): Readonly<Properties> {
+    const { headers: _, messageId: _id, timestamp: _time, ...rest } = this.#envelope.raw.properties;
+    const given = Object.entries(rest).filter(([, value]) => value !== undefined);
+    return Object.freeze(Object.fromEntries(given));
+  }
+
+  /** Reads the original bytes with another codec or, given none, by their content type. */
+  decode<U = unknown>(codec?: SyncCodec<U>): U;
+  /** With an asynchronous codec, it gives a promise. */
+  decode<U>(codec: Codec<U>): U;
+  decode<U>(codec?: Codec<U>): U | Promise<U> {
+    return decode(codec, this.#envelope.raw);
+  }
+
+  /** The fields worth logging. */
+  toJSON(): Record<string, unknown> {
+    const { exchange, key, body, id, timestamp, headers, redelivered } = this;
+    return {
+      exchange,
+      key,
+      body,
+      ...id !== undefined && { id },
+      ...timestamp && { timestamp },
+      ...Object.keys(headers).length > 0 && { headers },
+      ...redelivered && { redelivered },
+    };
+  }
+
+  /** @internal */
+  [Symbol.for("nodejs.util.inspect.custom")](
+    _depth: number,
+    options: object,
+    inspect: (value: unknown, options: object) => string,
+  ): string {
+    return `${this.constructor.name} ${inspect(this.toJSON(), options)}`;
+  }
+}
+
+/**
+ * A message from a durable queue, which keeps it until it is settled. Warren's operators and
+ * publishers do that for you. Settling again, or after the channel is gone, does nothing.
+ */
+export class Delivery<T, K extends string = string> extends Message<T, K> {
+  /** Says that the work is done. It takes effect once every operator that holds it is done too. */
+  ack(): void {
+    this.#byHand()?.acknowledge();
+  }
+
+  /** Puts it back in its queue, to be delivered again. */
+  requeue(): void {
+    const settlement = this.#byHand();
+    if (settlement) settlement.requeuedByHand = true;
+    settlement?.giveBack();
+  }
+
+  /** Moves it to `<queue>.parked`, with the reason. */
+  park(reason: string | Error): void {
+    this.#byHand()?.park(reason, 1);
+  }
+
+  #byHand(): Settlement | undefined {
+    const settlement = settlementOf(this);
+    if (settlement && currentEmission()?.ends[0].hasStage === false) {
+      settlement.window.opaque = true;
+    }
+    return settlement;
+  }
+}
+
+export function settlementOf(value: unknown): Settlement | undefined {
+  return envelopeOf(value)?.settlement;
+}
+
+/** The same kind of message, with another body. */
+export function withBody<M extends Message<unknown>>(message: M, body: unknown, mapped = true): M {
+  const envelope = envelopeOf(message)!;
+  const Kind = message.constructor as new (body: unknown, envelope: Envelope) => M;
+  return new Kind(body, { ...envelope, mapped: mapped || envelope.mapped });
+}
+
+/** Notes a message's body. The function that it gives returns the message as it is now. */
+export function remember<T>(value: T): (() => T) | undefined {
+  if (!(value instanceof Message) || typeof value.body !== "object") return undefined;
+  const body = snapshot(value.body);
+  return () => isUnchanged(value.body, body) ? value : withBody(value, body, false);
+}
+
+export function isUnchanged(body: unknown, original: unknown): boolean {
+  // Comparing throws if the body's memory has been transferred.
+  if (body instanceof Uint8Array && body.length === 0) return (original as Uint8Array).length === 0;
+  return isDeepStrictEqual(body, original);
+}

@@ -1,0 +1,68 @@
+// A handler's result may itself be unfinished work. This brings each form of that to one of three:
+// a finished value, a promise, or an Observable.
+import { isObservable, type Observable } from "../support/rx.ts";
+import { isPlainObject, isThenable } from "../support/values.ts";
+import { pull } from "./pull.ts";
+
+/** What a handler's result emits: itself, a promise's value, or an Observable's or iterator's. */
+export type Emitted<R> = Awaited<R> extends infer V ? V extends Observable<infer U> ? Finished<U>
+  : V extends IterableIterator<infer U> | AsyncIterable<infer U> ? Finished<U>
+  : Finished<V>
+  : never;
+
+/** A value once its promises, and those of an array, have been waited for. */
+export type Finished<V> = V extends PromiseLike<infer U>[] ? U[] : Awaited<V>;
+
+/** How many levels of arrays and objects are searched for unfinished work. */
+const DEPTH = 3;
+
+/** Thrown for work that nothing would ever start. */
+export class NeverRun extends Error {}
+
+export function unfold(result: unknown): unknown {
+  if (isThenable(result)) return Promise.resolve(result).then(unfold);
+  if (typeof result !== "object" || result === null || isObservable(result)) return result;
+  return isIterator(result) || Symbol.asyncIterator in result
+    ? pull(result as Iterable<unknown>)
+    : finish(result);
+}
+
+/** `value` itself or, if it is or holds promises, a promise of it with their values in their place. */
+export function finish(value: unknown): unknown {
+  if (isThenable(value)) return Promise.resolve(value).then(finish);
+  return isUnfinished(value, DEPTH) ? finishParts(value as object) : value;
+}
+
+async function finishParts(whole: object): Promise<unknown> {
+  if (!Array.isArray(whole) && !isPlainObject(whole)) {
+    if (!(whole instanceof Set || whole instanceof Map)) throw new NeverRun();
+    await finishParts([...whole.values()]);
+    return whole;
+  }
+  // All must have ended, or the next attempt would overlap this one.
+  const parts = (await Promise.allSettled(Object.values(whole).map(finish)))
+    .map((part) => part.status === "fulfilled" ? part.value : raise(part.reason));
+  return Array.isArray(whole)
+    ? parts
+    : Object.fromEntries(Object.keys(whole).map((name, i) => [name, parts[i]]));
+}
+
+function raise(error: unknown): never {
+  throw error;
+}
+
+function isIterator(value: object): boolean {
+  return typeof (value as Iterator<unknown>).next === "function" &&
+    (Symbol.iterator in value || Symbol.asyncIterator in value);
+}
+
+function isUnfinished(value: unknown, depth: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  if (isThenable(value) || isObservable(value) || isIterator(value)) return true;
+  if (depth === 0) return false;
+  const isList = Array.isArray(value) || value instanceof Set || value instanceof Map;
+  for (const part of isList ? value.values() : isPlainObject(value) ? Object.values(value) : []) {
+    if (isUnfinished(part, depth - 1)) return true;
+  }
+  return false;
+}

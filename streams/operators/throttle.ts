@@ -1,0 +1,36 @@
+import { setImmediate } from "node:timers/promises";
+import type { Claim } from "../flow/claim.ts";
+import { MAX_DELAY, mustYield, sleep } from "../support/time.ts";
+
+/** Timers fire late. A call may make up this many milliseconds, or high rates couldn't be reached. */
+const SLACK = 5;
+
+/** Tells a scheduler when its next call must wait although a slot is free. */
+export class Throttle {
+  #interval: number;
+  #nextAt = 0;
+  #stopped: AbortController | undefined;
+
+  constructor(rate = Infinity) {
+    this.#interval = (1000 + SLACK) / rate;
+  }
+
+  /** What to wait for before asking again, or nothing if the call may start now. */
+  admit({ holds }: Claim): Promise<unknown> | undefined {
+    // More results would only add to a publishing buffer that is full.
+    const full = holds.find((hold) => hold.window.overflows > 0)?.window;
+    if (full) return full.until(() => full.overflows === 0);
+    if (holds.length > 0 && mustYield()) return setImmediate();
+    if (this.#interval === 0) return undefined;
+    const now = performance.now();
+    if (now < this.#nextAt) {
+      const { signal } = this.#stopped ??= new AbortController();
+      return sleep(Math.min(this.#nextAt - now, MAX_DELAY), signal);
+    }
+    this.#nextAt = Math.max(this.#nextAt, now - SLACK) + this.#interval;
+  }
+
+  stop(): void {
+    this.#stopped?.abort();
+  }
+}

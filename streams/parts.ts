@@ -1,0 +1,17 @@
+import type { Parking } from "./consume/parking.ts";
+import type { Subscribing } from "./consume/subscription.ts";
+import type { Requester } from "./patterns/request.ts";
+import type { Publishing } from "./publish/publisher.ts";
+
+/**
+ * What a bus shares with its exchanges and queues. The layers below each ask for their own slice.
+ * @internal
+ */
+export interface Parts extends Subscribing, Publishing, Parking {
+  requester: Requester;
+  drainTimeout: number;
+  /** Resolves when the bus's subscriptions to an exchange or queue are bound. */
+  bound(name: string): Promise<void>;
+  /** By queue: resolves when the looks at it so far are over. */
+  looks: Map<string, Promise<unknown>>;
+}

@@ -1,0 +1,95 @@
+// Messages that wait in the broker. The names and arguments here are a stored format.
+//
+// A message expires only at the head of its queue, so each waiting queue has one fixed time. Their
+// times double, and a delay is the sum of those that its binary digits pick:
+//
+//   exchange 4 ──(digit set)──▶ queue 4 ──(expires)──▶ exchange 2 ─ … ─▶ exchange due ──▶ target
+//        └──────────(otherwise, as its alternate)─────────▲
+import type { Connection, Session } from "../amqp/connection.ts";
+import { changeBindings, type Topology } from "../amqp/topology.ts";
+import { withHeaders } from "../message/headers.ts";
+import { DELAY_PREFIX, withOrigin } from "../message/raw.ts";
+import type { Destination } from "../publish/outgoing.ts";
+
+/** The seconds of each rung, from the top. Together they reach past 30 days. */
+const RUNGS = Array.from({ length: 22 }, (_, i) => 2 ** (21 - i));
+const DUE = `${DELAY_PREFIX}due`;
+/** The broker keeps a dead letter that reaches no queue for ever, so this one takes and drops them all. */
+const SINK = `${DELAY_PREFIX}sink`;
+const TARGET = `${DELAY_PREFIX}to`;
+
+const ladders = new WeakMap<Connection, Promise<unknown>>();
+
+/** The way to `final` for messages that have a delay. */
+export function delayed(topology: Topology, final: Destination): Destination {
+  const kind = final.queue === undefined ? "Exchange" : "Queue";
+  const target = `${kind.toLowerCase()} ${final.name}`;
+  return {
+    id: `delayed ${final.id}`,
+    name: final.name,
+    label: final.label,
+    exchange: DELAY_PREFIX + RUNGS[0],
+    final,
+    async declare(session) {
+      const { connection } = session;
+      await final.declare(session);
+      if (!ladders.has(connection)) ladders.set(connection, declareLadder(topology, session));
+      await ladders.get(connection)!.catch((error) => {
+        ladders.delete(connection);
+        throw error;
+      });
+      await changeBindings(
+        session,
+        "bind",
+        [kind, final.name],
+        DUE,
+        matching({ [TARGET]: target }),
+      );
+    },
+    // The digits are worked out only now, so that waiting for a connection doesn't add to the delay.
+    prepare({ dueAt, key, properties }) {
+      const seconds = Math.max(0, Math.ceil((dueAt - performance.now()) / 1000));
+      let headers = withHeaders(properties.headers, { [TARGET]: target });
+      if (!headers.has("x-original-routing-key")) {
+        headers = withOrigin(headers, final.exchange, key);
+      }
+      for (const rung of RUNGS) headers.delete(DELAY_PREFIX + rung);
+      const digits = RUNGS.filter((rung) => seconds & rung).map((
+        rung,
+      ) => [DELAY_PREFIX + rung, true]);
+      properties.headers = withHeaders(headers, Object.fromEntries(digits));
+      properties.deliveryMode = 2;
+    },
+  };
+}
+
+function matching(headers: Record<string, unknown>): { key: string; headers: typeof headers }[] {
+  return [{ key: "", headers: { ...headers, "x-match": "all" } }];
+}
+
+async function declareLadder(topology: Topology, session: Session): Promise<void> {
+  const queue = (name: string, args: Record<string, unknown>) => {
+    const all = { "x-queue-type": "quorum", ...args };
+    return topology.queue(session, { name, durable: true, arguments: all, explicit: [] });
+  };
+  await topology.exchange(session, { name: DUE, type: "headers" });
+  await queue(SINK, { "x-message-ttl": 0 });
+  await changeBindings(session, "bind", ["Queue", SINK], DUE, matching({}));
+  let next = DUE;
+  for (const rung of RUNGS.toReversed()) {
+    const name = DELAY_PREFIX + rung;
+    await topology.exchange(session, {
+      name,
+      type: "headers",
+      arguments: { "alternate-exchange": next },
+    });
+    await queue(name, {
+      "x-message-ttl": rung * 1000,
+      "x-dead-letter-exchange": next,
+      "x-dead-letter-strategy": "at-least-once",
+      "x-overflow": "reject-publish",
+    });
+    await changeBindings(session, "bind", ["Queue", name], name, matching({ [name]: true }));
+    next = name;
+  }
+}

@@ -1,0 +1,105 @@
+import { isDeepStrictEqual } from "node:util";
+import { type Channel, closing, type Connection } from "../amqp/connection.ts";
+import { PublishWriter } from "../amqp/frames.ts";
+import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
+import { explain } from "../amqp/refusals.ts";
+import { asBuffer } from "../message/bytes.ts";
+import type { RawMessage } from "../message/raw.ts";
+import { messageOf, WarrenError } from "../support/errors.ts";
+import { backoffDelay, sleep } from "../support/time.ts";
+import type { Outbox, Wire } from "./outbox.ts";
+import type { Destination, OutgoingMessage } from "./outgoing.ts";
+
+/** Keeps `outbox` supplied with a channel, which `setUp` sees first, until the bus is closed. */
+export async function supplyChannels(
+  link: ReconnectingConnection,
+  outbox: Outbox,
+  setUp?: (channel: Channel) => Promise<unknown>,
+): Promise<void> {
+  for (let failures = 0; !link.signal.aborted;) {
+    try {
+      const connection = await link.connection(link.signal);
+      const channel = await connection.channel({ confirm: true });
+      const closed = closing(channel);
+      await setUp?.(channel);
+      const wire = new ConfirmChannel(connection, channel, outbox);
+      failures = 0;
+      channel.on("close", () => outbox.disconnect());
+      outbox.connect(wire);
+      const error = await closed;
+      outbox.takeBack(wire.unconfirmed, explain(error, "publish"));
+    } catch (error) {
+      if (++failures === 4 && error instanceof WarrenError) {
+        outbox.warn(`Still trying to open a channel for publishing. ${messageOf(error)}`);
+      }
+      await sleep(backoffDelay(failures), link.signal);
+    }
+  }
+}
+
+/** One publishing channel: matches the broker's confirms and returns to the messages sent on it. */
+class ConfirmChannel implements Wire {
+  #connection: Connection;
+  #writer: PublishWriter;
+  #outbox: Outbox;
+  /** By sequence number, which the broker counts from 1. */
+  #sent = new Map<number, OutgoingMessage>();
+  #lastSent = 0;
+  #lastReturned = 0;
+
+  constructor(connection: Connection, channel: Channel, outbox: Outbox) {
+    this.#connection = connection;
+    this.#writer = new PublishWriter(channel);
+    this.#outbox = outbox;
+    channel.on("ack", ({ deliveryTag, multiple }) => this.#answer(deliveryTag, multiple, true));
+    channel.on("nack", ({ deliveryTag, multiple }) => this.#answer(deliveryTag, multiple, false));
+    channel.on("return", (message) => this.#returned(message as unknown as RawMessage));
+  }
+
+  get unconfirmed(): OutgoingMessage[] {
+    return [...this.#sent.values()];
+  }
+
+  declare(destination: Destination): Promise<unknown> {
+    return destination.declare(this.#connection.shared);
+  }
+
+  send(message: OutgoingMessage): void {
+    // Mandatory, because only a return tells that a confirmed message reached no queue.
+    this.#writer.write(message, !message.to.blind);
+    message.routed = true;
+    this.#sent.set(++this.#lastSent, message);
+  }
+
+  #answer(tag: number, multiple: boolean, accepted: boolean): void {
+    for (const sequence of multiple ? this.#sent.keys() : [tag]) {
+      const message = this.#sent.get(sequence);
+      if (!message || sequence > tag) break;
+      this.#sent.delete(sequence);
+      this.#outbox.answered(message, accepted);
+    }
+    this.#outbox.pump();
+  }
+
+  /** A return has no sequence number, and ids can repeat. But returns do come in order. */
+  #returned({ fields, properties, content }: RawMessage): void {
+    const [oldest] = this.#sent.keys();
+    let found: number | undefined;
+    for (let n = Math.max(oldest, this.#lastReturned + 1); n <= this.#lastSent; n++) {
+      const sent = this.#sent.get(n);
+      if (!sent || sent.properties.messageId !== properties.messageId) continue;
+      if (sent.key !== fields.routingKey || sent.exchange !== fields.exchange) continue;
+      if (!asBuffer(content).equals(sent.content)) continue;
+      // Headers break a tie, but can't rule a message out: the broker may have changed them.
+      const exact = isDeepStrictEqual(
+        new Map(sent.properties.headers),
+        new Map(properties.headers),
+      );
+      if (exact || found === undefined) found = n;
+      if (exact) break;
+    }
+    if (found === undefined) return;
+    this.#sent.get(found)!.routed = false;
+    this.#lastReturned = found;
+  }
+}

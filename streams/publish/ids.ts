@@ -1,0 +1,36 @@
+import process from "node:process";
+import type { Claim } from "../flow/claim.ts";
+import type { Window } from "../flow/hold.ts";
+import { Settlement } from "../flow/settlement.ts";
+import type { Message } from "../message/message.ts";
+
+const prefix = `${crypto.randomUUID().replaceAll("-", "").slice(-20)}-`;
+let count = 0;
+
+export function newId(): string {
+  return prefix + (++count).toString(36);
+}
+
+/** Two temporary subscriptions may be different services, so their outputs never share an id. */
+const listeners = new WeakMap<Window, string>();
+
+/**
+ * The id of a message that was made from received ones. It is the same each time that they are
+ * handled, and differs with the queue, the output's place among the results, and its `address`.
+ * Where Warren can't be sure what it was made from, a new id is safer than one that could clash.
+ */
+export function derivedId({ holds, owed, aside, path }: Claim, address: string): string {
+  const causes = holds.filter((hold) => hold.message);
+  if (aside || !path || causes.length === 0) return newId();
+  const parts = [address, path];
+  for (const hold of causes) {
+    const { window } = hold;
+    const { id, key } = hold.message as Message<unknown>;
+    if (!id || (hold instanceof Settlement && !owed.includes(hold))) return newId();
+    if (!(hold instanceof Settlement) && !listeners.has(window)) listeners.set(window, newId());
+    parts.push(listeners.get(window) ?? window.origin?.name ?? "", id, key);
+  }
+  // Loaded on first use, since it takes a fifth of a script's start.
+  const { hash } = process.getBuiltinModule("node:crypto");
+  return hash("sha256", parts.join("\0")).slice(0, 32);
+}

@@ -1,0 +1,144 @@
+import { type Claim, claim, currentEmission } from "../flow/claim.ts";
+import type { Codec } from "../message/codec.ts";
+import { type MessageHeaders, withHeaders } from "../message/headers.ts";
+import { envelopeOf, type Message, settlementOf } from "../message/message.ts";
+import type { Server, Tracer } from "../message/tracer.ts";
+import { hasCode, WarrenError } from "../support/errors.ts";
+import { andThen } from "../support/values.ts";
+import { checkSendOptions, compose, type PublishOptions } from "./compose.ts";
+import type { Outbox } from "./outbox.ts";
+import { type Destination, type OnFinish, OutgoingMessage, type Payload } from "./outgoing.ts";
+
+/** The broker's confirm of one message. */
+export interface Receipt {
+  /** The id that the message was sent with. */
+  id: string;
+  /** Whether it reached at least one queue. */
+  routed: boolean;
+}
+
+/** What sending needs of a bus. */
+export interface Sending {
+  outbox: Outbox;
+  tracer?: Tracer;
+  server(): Server;
+}
+
+/** What to send, and where. */
+export interface Order<T> {
+  to: Destination;
+  codec: Codec<T> | undefined;
+  value: T | Message<T>;
+  options: PublishOptions;
+}
+
+/** Hands a value to the outbox. It never throws: `onFinish` hears of every failure. */
+export function send<T>(
+  { outbox, tracer, server }: Sending,
+  { to, codec, value, options }: Order<T>,
+  claimed: Claim,
+  onFinish: OnFinish,
+): OutgoingMessage {
+  let endSpan: ((error: unknown) => void) | undefined;
+  const finish: OnFinish = !tracer ? onFinish : (error, message) => {
+    endSpan?.(error);
+    onFinish(error, message);
+  };
+  const message = new OutgoingMessage(to, finish);
+  message.mandatory = options.mandatory ?? false;
+  if (options.delay) message.dueAt = performance.now() + options.delay;
+  const final = to.final ?? to;
+  const trace = (payload: Payload) => {
+    const { key, content, properties } = payload;
+    const headers: MessageHeaders = {};
+    // What a handler publishes by itself belongs under whatever span is active there.
+    const cause = (!claimed.aside && claimed.holds[0]?.message) || (envelopeOf(value) && value);
+    endSpan = tracer!.publish({
+      server: server(),
+      destination: final.name,
+      exchange: final.exchange,
+      key,
+      id: properties.messageId!,
+      correlationId: properties.correlationId,
+      size: content.length,
+      headers,
+      cause: cause as Message<unknown> | undefined,
+    });
+    properties.headers = withHeaders(properties.headers, headers);
+    return payload;
+  };
+  try {
+    const payload = compose(final, codec, value, options, claimed);
+    outbox.add(message, tracer ? andThen(payload, trace) : payload, claimed.holds);
+  } catch (error) {
+    finish(error, message);
+  }
+  return message;
+}
+
+/** Settles a claim by how its publish ended. Returns false if the caller must raise the error. */
+export function conclude(claimed: Claim, error: unknown): boolean {
+  if (!error) claimed.done();
+  else if (!isShutdown(error) && !hasCode(error, "ABORTED")) {
+    return claimed.fail({ error, attempts: 1 });
+  } // These say nothing against the message.
+  else claimed.giveBack(isShutdown(error));
+  return !error;
+}
+
+function isShutdown(error: unknown): boolean {
+  return hasCode(error, "CLOSED", "UNCONFIRMED");
+}
+
+/** Sends one value, and resolves on the confirm. */
+export function publish<T>(sending: Sending, order: Order<T>): Promise<Receipt> {
+  const { to, value, options: { signal } } = order;
+  const claimed = claim(settlementOf(value));
+  const decides = verdictOf(claimed);
+  const aborted = () =>
+    new WarrenError(
+      "ABORTED",
+      `Stopped waiting for ${to.label} to confirm a message.`,
+      signal!.reason,
+    );
+  return new Promise((resolve, reject) => {
+    const abort = () => sending.outbox.finish(sent, aborted());
+    const settle = (error: unknown) => {
+      const verdict = decides();
+      if (verdict === "nothing" && !isShutdown(error) || verdict === "failure" && !error) {
+        claimed.release();
+      } else conclude(claimed, error);
+    };
+    const onFinish = (error: unknown, message?: OutgoingMessage) => {
+      signal?.removeEventListener("abort", abort);
+      if (error) {
+        // Later, since the emission that this is part of may not be over.
+        queueMicrotask(() => settle(error));
+        return reject(error);
+      }
+      settle(undefined);
+      resolve({ id: message!.properties.messageId!, routed: message!.routed });
+    };
+    try {
+      if (signal?.aborted) throw aborted();
+      checkSendOptions(order.options);
+    } catch (error) {
+      return onFinish(error);
+    }
+    signal?.addEventListener("abort", abort);
+    const sent = send(sending, order, claimed, onFinish);
+  });
+}
+
+/**
+ * What a `publish()` may decide. It is a delivery's whole work only if the delivery goes no further.
+ * Inside a handler or a `tap`, it is one step of the work, and its caller has the last word.
+ */
+function verdictOf({ own, supervised }: Claim): () => "all" | "failure" | "nothing" {
+  const emission = currentEmission();
+  const { steps, atObserver } = emission ?? {};
+  return () => {
+    const lastStop = own && !supervised && !own.boundForStage && emission?.steps === steps;
+    return lastStop ? "all" : atObserver ? "failure" : "nothing";
+  };
+}

@@ -1,0 +1,72 @@
+import { setImmediate } from "node:timers";
+
+/** The longest delay that timers support. */
+export const MAX_DELAY = 2 ** 31 - 1;
+
+/** The longest that a message can wait in the broker for its delay: 30 days. */
+export const MAX_POSTPONEMENT = 30 * 24 * 3_600_000;
+
+/** The wait after the nth failure in a row: doubling, capped, and jittered to spread a crowd. */
+export function backoffDelay(failures: number, first = 100, cap = 5000): number {
+  const delay = Math.min(first * 2 ** Math.min(failures - 1, 30), Math.max(cap, first));
+  return delay * (0.75 + Math.random() / 4);
+}
+
+/** Settles as `promise` does, unless `signal` aborts first. */
+export function abortable<T>(promise: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener("abort", abort);
+    promise.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
+}
+
+/** Waits for `promise`, but no longer than `ms`. */
+export function within(ms: number, promise: Promise<unknown>): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(resolve, ms);
+    promise.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}
+
+/** Waits for `ms`, or until `signal` aborts. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal?.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, signal?.aborted ? 0 : ms);
+    signal?.addEventListener("abort", wake);
+  });
+}
+
+/** The most milliseconds that a loop over messages keeps the thread. */
+const TIME_SLICE = 10;
+let sliceEnd: number | undefined;
+
+/** Whether this turn of the event loop has run so long that sockets and signals should get theirs. */
+export function mustYield(): boolean {
+  if (sliceEnd !== undefined) return performance.now() > sliceEnd;
+  sliceEnd = performance.now() + TIME_SLICE;
+  setImmediate(() => sliceEnd = undefined);
+  return false;
+}
+
+/** Lets one wait for conditions on some state, whose owner calls `check` when it changes. */
+export class Watch {
+  #waiters: { condition: () => boolean; resolve: () => void }[] = [];
+
+  until(condition: () => boolean): Promise<void> {
+    if (condition()) return Promise.resolve();
+    return new Promise((resolve) => this.#waiters.push({ condition, resolve }));
+  }
+
+  check(): void {
+    for (let i = this.#waiters.length - 1; i >= 0; i--) {
+      if (this.#waiters[i].condition()) this.#waiters.splice(i, 1)[0].resolve();
+    }
+  }
+}

@@ -1,0 +1,69 @@
+// Questions about values that users hand over.
+
+/** A value that is ready, or a promise of one. Waiting only for a real promise keeps order cheap. */
+export type MaybePromise<T> = T | Promise<T>;
+
+export function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
+}
+
+/** Calls `next` with the value, at once unless it is a promise. */
+export function andThen<T, R>(
+  value: MaybePromise<T>,
+  next: (value: T) => MaybePromise<R>,
+): MaybePromise<R> {
+  return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
+}
+
+/** Gives what `work` gives. If it throws or rejects, `explain` turns that into the error to raise. */
+export function explaining<T>(
+  work: () => MaybePromise<T>,
+  explain: (error: unknown) => unknown,
+): MaybePromise<T> {
+  try {
+    const result = work();
+    if (!isThenable(result)) return result;
+    return Promise.resolve(result).catch((error) => Promise.reject(explain(error)));
+  } catch (error) {
+    throw explain(error);
+  }
+}
+
+export function isPlainObject(value: unknown): value is Record<string, unknown> {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
+}
+
+export function mapValues<V, R>(
+  object: Record<string, V>,
+  map: (value: V, name: string) => R,
+): Record<string, R> {
+  return Object.fromEntries(Object.entries(object).map(([name, it]) => [name, map(it, name)]));
+}
+
+/**
+ * A deep copy of data. Unlike `structuredClone` it never throws: what isn't data, such as a
+ * database client inside a body, is shared.
+ */
+export function snapshot<T>(value: T, ancestors: unknown[] = []): T {
+  if (typeof value !== "object" || value === null || ancestors.includes(value)) return value;
+  if (value instanceof Uint8Array) return Uint8Array.prototype.slice.call(value) as T;
+  if (Array.isArray(value) || isPlainObject(value) || isTopLevelRecord(value, ancestors)) {
+    const copy = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>;
+    ancestors.push(value);
+    for (const key of Array.isArray(copy) ? copy.keys() : Object.keys(copy)) {
+      if (typeof copy[key] === "object") copy[key] = snapshot(copy[key], ancestors);
+    }
+    ancestors.pop();
+    return Object.setPrototypeOf(copy, Object.getPrototypeOf(value));
+  }
+  if (value instanceof Map) return new Map(snapshot([...value], [...ancestors, value])) as T;
+  if (value instanceof Set) return new Set(snapshot([...value], [...ancestors, value])) as T;
+  return value instanceof Date ? new Date(value) as T : value;
+}
+
+/** A codec may decode to an instance of a class, as those for Protocol Buffers do. */
+function isTopLevelRecord(value: object, ancestors: unknown[]): boolean {
+  return ancestors.length === 0 && Object.prototype.toString.call(value) === "[object Object]";
+}
