@@ -6,8 +6,9 @@ const EVERYTHING = { configure: ".*", write: ".*", read: ".*" };
  * A broker for the calling test file alone, which may therefore do anything to it. Besides guest it
  * has `users`, each `{ name, password, vhost, configure, write, read }`; a permission that is left
  * out is granted in full. They are loaded at boot, since each rabbitmqctl call takes a second.
+ * `config` holds lines of rabbitmq.conf, and `plugins` the names of plugins to enable.
  */
-export async function privateBroker({ config = [], users = [] } = {}) {
+export async function privateBroker({ config = [], users = [], plugins = [] } = {}) {
   const accounts = [{ name: "guest", password: "guest" }, ...users]
     .map((user) => ({ vhost: "/", password: "secret", ...EVERYTHING, ...user }));
   const definitions = await Deno.makeTempFile({ prefix: "warren-", suffix: ".json" });
@@ -20,7 +21,7 @@ export async function privateBroker({ config = [], users = [] } = {}) {
     }),
   );
   const lines = [`load_definitions = ${definitions}`, ...config];
-  const broker = await startBroker({ config: lines.join("\n") });
+  const broker = await startBroker({ config: lines.join("\n"), plugins });
   Deno.test.afterAll(async () => {
     await broker.stop();
     await Deno.remove(definitions);

@@ -1,3 +1,5 @@
+import type { BrokerOptions } from "./types.ts";
+
 /** The lines of `rabbitmq.conf` that every broker gets, however it runs. */
 export const COMMON_CONFIG: string[] = [
   // A nearly full disk would raise an alarm that blocks every publisher.
@@ -5,6 +7,7 @@ export const COMMON_CONFIG: string[] = [
 ];
 
 /** The text of an `enabled_plugins` file. */
-export function enabledPlugins(managementPort: number | undefined): string {
-  return managementPort === undefined ? "[].\n" : "[rabbitmq_management].\n";
+export function enabledPlugins({ managementPort, plugins = [] }: BrokerOptions): string {
+  const names = managementPort === undefined ? plugins : ["rabbitmq_management", ...plugins];
+  return `[${names.join(",")}].\n`;
 }

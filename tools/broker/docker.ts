@@ -44,7 +44,7 @@ function createCommand(name: string, port: number, options: BrokerOptions): stri
   }
   if (managementPort !== undefined) command.push("--publish", `127.0.0.1:${managementPort}:15672`);
   command.push("--env", `WARREN_CONFIG=${[...COMMON_CONFIG, config, ""].join("\n")}`);
-  command.push("--env", `WARREN_PLUGINS=${enabledPlugins(managementPort)}`);
+  command.push("--env", `WARREN_PLUGINS=${enabledPlugins(options)}`);
   return [...command, "--entrypoint", "sh", IMAGE, "-c", ENTRYPOINT];
 }
 

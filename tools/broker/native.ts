@@ -23,7 +23,7 @@ export function nativeRunner(sandbox: Sandbox, port: number, options: BrokerOpti
     RABBITMQ_ALLOW_INPUT: "true",
   };
   Deno.writeTextFileSync(env.RABBITMQ_CONFIG_FILE, configText(port, options));
-  Deno.writeTextFileSync(env.RABBITMQ_ENABLED_PLUGINS_FILE, enabledPlugins(options.managementPort));
+  Deno.writeTextFileSync(env.RABBITMQ_ENABLED_PLUGINS_FILE, enabledPlugins(options));
 
   return {
     node,

@@ -10,6 +10,8 @@ export interface BrokerOptions {
    * further listeners and this machine's files are out of reach.
    */
   config?: string;
+  /** Plugins to enable, of those that come with RabbitMQ, such as `rabbitmq_auth_mechanism_ssl`. */
+  plugins?: string[];
 }
 
 /** A RabbitMQ node that ends, at the latest, when this process does. */
