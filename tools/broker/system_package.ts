@@ -1,27 +1,28 @@
 import { runInstaller, succeeds, which } from "./programs.ts";
 
-// Debian starts a service as it installs it, on every interface, unless policy-rc.d forbids that.
-// It also enables it for the next boot, and Erlang's epmd with it.
+// Debian starts a service as it installs it, on every interface, unless policy-rc.d forbids that,
+// so the machine's own policy steps aside meanwhile. Stopping the service afterwards won't do: even
+// asking whether it runs starts an epmd, which never exits.
+// Debian also enables the service for the next boot, and Erlang's epmd with it.
 const APT_INSTALL = `
 set -e
 export DEBIAN_FRONTEND=noninteractive PATH="$PATH:/usr/sbin:/sbin"
 policy=/usr/sbin/policy-rc.d
-if [ ! -e $policy ]; then
-  trap 'rm -f $policy' EXIT
-  trap 'exit 1' HUP INT TERM
-  printf '#!/bin/sh\\nexit 101\\n' >$policy
-  chmod +x $policy
-fi
+saved=$policy.before-warren
+[ ! -e $policy ] || [ -e $saved ] || mv $policy $saved
+trap 'rm -f $policy; [ ! -e $saved ] || mv $saved $policy' EXIT
+trap 'exit 1' HUP INT TERM
+printf '#!/bin/sh\\nexit 101\\n' >$policy
+chmod +x $policy
 earlier_epmd=$(command -v epmd || true)
 
 apt-get update -qq
 apt-get install -qq --yes --no-install-recommends rabbitmq-server
 
-service rabbitmq-server stop || true
 update-rc.d rabbitmq-server disable || true
-if [ -d /run/systemd/system ]; then
-  systemctl disable --now rabbitmq-server
-  [ -n "$earlier_epmd" ] || systemctl disable --now epmd.socket epmd.service || true
+if command -v systemctl >/dev/null; then
+  systemctl disable rabbitmq-server.service || true
+  [ -n "$earlier_epmd" ] || systemctl disable epmd.socket epmd.service || true
 fi
 `;
 
