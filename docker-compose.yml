@@ -2,7 +2,7 @@
 # Start it with: docker compose up --wait
 services:
   rabbitmq:
-    image: rabbitmq:4-management
+    image: rabbitmq:4.2-management
     # RabbitMQ files its data under the host name, so a new name would start it empty.
     hostname: warren
     ports:

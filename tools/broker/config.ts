@@ -1,5 +1,8 @@
 import type { BrokerOptions } from "./types.ts";
 
+/** The RabbitMQ that conda-forge and Docker are asked for. docker-compose.yml names it too. */
+export const DEFAULT_VERSION = "4.2";
+
 /** The lines of `rabbitmq.conf` that every broker gets, however it runs. */
 export const COMMON_CONFIG: string[] = [
   // A nearly full disk would raise an alarm that blocks every publisher.

@@ -1,10 +1,10 @@
-import { COMMON_CONFIG, enabledPlugins } from "./config.ts";
+import { COMMON_CONFIG, DEFAULT_VERSION, enabledPlugins } from "./config.ts";
 import { loopbackAddresses } from "./ports.ts";
 import { capture, runInstaller, succeeds } from "./programs.ts";
 import { deferCommand } from "./supervisor.ts";
 import type { BrokerOptions, Launch, Runner } from "./types.ts";
 
-const IMAGE = "rabbitmq:4.2-management";
+const IMAGE = `rabbitmq:${DEFAULT_VERSION}-management`;
 
 // The files travel in the environment, because an engine in a VM may not see our folders.
 const ENTRYPOINT = `

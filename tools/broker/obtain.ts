@@ -1,11 +1,11 @@
 import { join } from "node:path";
 import { condaEnvironment, findConda, isCached } from "./conda.ts";
+import { DEFAULT_VERSION } from "./config.ts";
 import { findInstallation, type Installation, installationAt } from "./installation.ts";
 import { succeeds } from "./programs.ts";
 import { installCommand, installSystemPackage } from "./system_package.ts";
 
-const CONDA_VERSION = "4.2";
-const CONDA_ENVIRONMENT = `rabbitmq-${CONDA_VERSION}`;
+const environmentOf = (version: string): string => `rabbitmq-${version}`;
 
 /** Finds a RabbitMQ or gets one, by the means that changes the machine least. */
 export async function obtainRabbitMQ(): Promise<Installation | "docker"> {
@@ -19,7 +19,7 @@ export async function obtainRabbitMQ(): Promise<Installation | "docker"> {
   const installed = findInstallation();
   if (installed) return installed;
 
-  if (isCached(CONDA_ENVIRONMENT) || findConda()) {
+  if (isCached(environmentOf(DEFAULT_VERSION)) || findConda()) {
     try {
       return installationAt(await condaRabbitMQ());
     } catch (error) {
@@ -38,7 +38,12 @@ export async function obtainRabbitMQ(): Promise<Installation | "docker"> {
 }
 
 /** Puts conda-forge's build in the cache if need be, and returns its `rabbitmq-server`'s folder. */
-export async function condaRabbitMQ(): Promise<string> {
-  const prefix = await condaEnvironment(CONDA_ENVIRONMENT, [`rabbitmq-server=${CONDA_VERSION}`]);
+export async function condaRabbitMQ(version: string = DEFAULT_VERSION): Promise<string> {
+  // The version becomes part of a path that may be removed.
+  if (!/^\d+(\.\d+){1,2}$/.test(version)) {
+    const given = JSON.stringify(version);
+    throw new RangeError(`Cannot install RabbitMQ: a version is like 3.13 or 4.2.5, not ${given}.`);
+  }
+  const prefix = await condaEnvironment(environmentOf(version), [`rabbitmq-server=${version}`]);
   return join(prefix, "lib/rabbitmq/sbin");
 }
