@@ -1,0 +1,57 @@
+import assert from "node:assert/strict";
+import { globSync, mkdtempDisposableSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { delimiter } from "node:path";
+import { pathToFileURL } from "node:url";
+import { condaEnvironment } from "../../tools/broker/mod.ts";
+import { open, unique, url } from "../support/broker.ts";
+import { root, start } from "../support/process.ts";
+
+const bin = `${await condaEnvironment("nodejs-22", ["nodejs=22"])}/bin`;
+const folder = mkdtempDisposableSync(`${tmpdir()}/warren-node-`);
+Deno.test.afterAll(() => folder.remove());
+
+async function run(where, command, ...args) {
+  const cwd = `${folder.path}/${where}`;
+  const env = { PATH: bin + delimiter + Deno.env.get("PATH"), INIT_CWD: cwd };
+  const result = await start(command, args, { cwd, env }).ended;
+  assert.equal(result.code, 0, `${command} ${args.join(" ")}\n${result.err}`);
+  return result;
+}
+
+// The last commit is packed, and installed in an empty Node project.
+await run(".", "git", "clone", pathToFileURL(root).href, "warren");
+await Deno.mkdir(`${folder.path}/app`);
+await Deno.writeTextFile(`${folder.path}/app/package.json`, "{}");
+const packing = await run("warren", Deno.execPath(), "task", "pack", "../app/warren.tgz");
+await Deno.remove(`${folder.path}/warren`, { recursive: true });
+await run("app", `${bin}/npm`, "install", "--engine-strict", "./warren.tgz", "rxjs@7");
+const installed = `${folder.path}/app/node_modules/@warren/rx`;
+
+Deno.test("the tarball publishes and consumes on Node 22", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("node"));
+  await Deno.copyFile(`${root}/tests/programs/on_node.mjs`, `${folder.path}/app/main.mjs`);
+  const { out, err } = await run("app", `${bin}/node`, "main.mjs", url, queue.name);
+  const { node, handled } = JSON.parse(out);
+  assert.match(node, /^22\./);
+  assert.deepEqual([handled, err, await queue.depth()], [[1, 2, 3], "", 0]);
+  await queue.delete();
+});
+
+Deno.test("the tarball states that it needs Node 22 or later, and one amqplib", async () => {
+  const manifest = JSON.parse(await Deno.readTextFile(`${installed}/package.json`));
+  assert.deepEqual(manifest.engines, { node: ">=22" });
+  assert.equal(manifest.dependencies.amqplib, "2.4.4");
+});
+
+// One missing annotation makes `deno pack` leave out every declaration, and succeed all the same.
+Deno.test("the tarball has types for each entry point", () => {
+  const declarations = globSync("*.d.ts", { cwd: installed });
+  for (const name of ["mod", "otel", "testing"]) assert.ok(declarations.includes(`${name}.d.ts`));
+});
+
+Deno.test("deno pack prints no warnings", () => {
+  const progress = /^\s*(Task |Packing |Download |Check |\d+ (module|asset)s? collected|✓ |$)/;
+  assert.deepEqual(packing.err.split("\n").filter((line) => !progress.test(line)), []);
+});
