@@ -1,29 +1,32 @@
 /**
- * `deno task pack [FILE]`: the tarball of `deno pack`, with the `engines` of deno.json added to its
- * package.json, since `deno pack` has no way to state them.
+ * `deno task pack [FILE]`: the tarball of `deno pack`, with a package.json that says what deno.json
+ * does. By itself `deno pack` leaves out `engines`, and widens an exact version to a range.
  *
  * @module
  */
-import { mkdtempDisposableSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import manifest from "../deno.json" with { type: "json" };
 import { capture } from "./broker/programs.ts";
 
 async function pack(output: string): Promise<number> {
-  using folder = mkdtempDisposableSync(join(tmpdir(), "warren-pack-"));
-  const plain = join(folder.path, "plain.tgz");
+  await using cleanup = new AsyncDisposableStack();
+  const folder = await Deno.makeTempDir({ prefix: "warren-pack-" });
+  cleanup.defer(() => Deno.remove(folder, { recursive: true }));
+  const plain = join(folder, "plain.tgz");
   const { code } = await new Deno.Command(Deno.execPath(), {
     args: ["pack", "--output", plain],
     cwd: resolve(import.meta.dirname!, ".."),
   }).spawn().status;
   if (code !== 0) return code;
 
-  await capture(["tar", "-xzf", plain, "-C", folder.path]);
-  const path = join(folder.path, "package/package.json");
+  await capture(["tar", "-xzf", plain, "-C", folder]);
+  const path = join(folder, "package/package.json");
   const stated = { ...JSON.parse(await Deno.readTextFile(path)), engines: manifest.engines };
+  for (const [name, specifier] of Object.entries(manifest.imports)) {
+    if (name in stated.dependencies) stated.dependencies[name] = specifier.split("@").at(-1);
+  }
   await Deno.writeTextFile(path, `${JSON.stringify(stated, null, 2)}\n`);
-  await capture(["tar", "-czf", output, "-C", folder.path, "package"]);
+  await capture(["tar", "-czf", output, "-C", folder, "package"]);
   console.log(output);
   return 0;
 }
