@@ -4,7 +4,9 @@ const [WIDTH, LEFT, TOP, ROW] = [720, 200, 56, 34];
 
 /** An SVG of Warren's throughput as a multiple of the best peer's. */
 export function chart(comparisons: Comparison[]): string {
-  const rates = comparisons.filter(({ metric }) => metric === "rate");
+  const rates = comparisons.flatMap(({ label, metric, ratio }) =>
+    metric === "rate" && ratio !== undefined ? [{ label, ratio }] : []
+  );
   const scale = (WIDTH - LEFT - 30) / Math.max(1, ...rates.map(({ ratio }) => ratio));
   const bottom = TOP + rates.length * ROW;
   const bars = rates.map(({ label, ratio }, i) => {

@@ -1,4 +1,4 @@
-/** Warren's default window, which the peers are given too. */
+/** How many publishes or requests are under way at once, and a peer's prefetch if none is swept. */
 export const WINDOW = 256;
 
 export interface Body {
@@ -17,10 +17,20 @@ export interface Client {
   publishAll(to: Target, bodies: Iterable<Body>): Promise<unknown>;
   publish(queue: string, body: Body): Promise<unknown>;
   consume(queue: string, receive: Receiver): Promise<unknown>;
+  /** Does one job at a time, and acknowledges each when it is done. */
+  work(queue: string, job: (body: Body) => Promise<void>): Promise<unknown>;
   /** Subscribes with a temporary queue of its own. */
   listen(exchange: string, receive: Receiver): Promise<unknown>;
   /** Passes on `count` messages, acknowledging each once its changed copy is confirmed. */
   relay(from: string, to: string, change: (body: Body) => Body, count: number): Promise<unknown>;
+  close(): Promise<unknown>;
+}
+
+/** Either end of request and reply, in JSON, with direct reply-to. */
+export interface RpcClient {
+  /** Answers and acknowledges each request. Resolves when it is consuming. */
+  serve(queue: string, answer: (body: Body) => Body): Promise<unknown>;
+  request(queue: string, body: Body): Promise<Body>;
   close(): Promise<unknown>;
 }
 
@@ -46,6 +56,12 @@ export function sendAll(
   return Promise.all(Array.from({ length: WINDOW }, async () => {
     for (let step; !(step = iterator.next()).done;) await send(step.value);
   }));
+}
+
+/** Runs tasks one after another, for clients that call their handler as messages come. */
+export function oneAtATime(): (task: () => Promise<unknown>) => void {
+  let last: Promise<unknown> = Promise.resolve();
+  return (task) => void (last = last.then(task));
 }
 
 /** A promise that resolves at the `count`th call of `tick`. */

@@ -1,73 +1,107 @@
 /**
- * `deno task bench [--rounds 5] [--chart FILE] [WORKLOAD…]`: Warren beside three other clients.
+ * Warren beside three other clients.
+ *
+ *     deno task bench
+ *     deno task bench --rounds 5 --clients warren,amqplib jobs distant
+ *     deno task bench --rounds 1 --scale 0.01    # only to see that it all runs
  *
  * @module
  */
 import { cpus, totalmem } from "node:os";
-import { parseArgs } from "node:util";
 import { connect } from "../../mod.ts";
 import { startBroker } from "../broker/mod.ts";
 import { chart } from "./chart.ts";
-import { cell, compare, comparisonTable, table } from "./report.ts";
-import { runStartUp, runWorkload, type Samples } from "./runner.ts";
-import { COMPARED, GROWN, type Metric } from "./workloads.ts";
+import { readOptions } from "./options.ts";
+import { cell, compare, comparisonTable, sweepTable, table } from "./report.ts";
+import { runStartUp, runSweep, runWorkload, type Samples } from "./runner.ts";
+import { COMPARED, GROWN, type Metric, type Workload } from "./workloads.ts";
 
-const NAMES = [...Object.keys(COMPARED), "start-up", "growth"];
-const { values: flags, positionals } = parseArgs({
-  args: Deno.args,
-  options: { rounds: { type: "string", default: "5" }, chart: { type: "string" } },
-  allowPositionals: true,
-});
-const rounds = Number(flags.rounds);
-const chosen = positionals.length > 0 ? positionals : NAMES;
-if (chosen.some((name) => !NAMES.includes(name))) {
-  throw new Error(`Choose from: ${NAMES.join(" ")}`);
-}
+const FEWEST_MESSAGES = 8;
+
+const options = readOptions(Deno.args);
+const { rounds, scale } = options;
 
 await using broker = await startBroker();
 await using bus = await connect(broker.url);
-console.log(
-  `RabbitMQ ${broker.version}, Deno ${Deno.version.deno}, ${cpus().length} × ${cpus()[0].model}, ` +
-    `${Math.round(totalmem() / 2 ** 30)} GiB, ${rounds} rounds`,
-);
-
+const bench = { broker, bus };
 const results: Record<string, Samples> = {};
-for (const name of chosen.filter((name) => name !== "growth")) {
-  console.error(`Running ${name}…`);
-  results[name] = name === "start-up"
-    ? await runStartUp(broker.url, rounds * 5)
-    : await runWorkload(bus, broker.url, COMPARED[name], rounds);
+/** The tables that follow the comparison. */
+const details: string[] = [];
+
+function chosen(clients: string[]): string[] {
+  return clients.filter((client) => options.clients.includes(client));
 }
-const comparisons = compare(results);
-console.log(`\n${comparisonTable(comparisons)}`);
-if (flags.chart) await Deno.writeTextFile(flags.chart, chart(comparisons));
 
-const cells = (samples: Samples, client: string, ...metrics: Metric[]) =>
-  metrics.map((metric) => cell(samples, client, metric));
+function adjusted(workload: Workload): Workload {
+  const count = Math.max(FEWEST_MESSAGES, Math.round(workload.count * scale));
+  return { ...workload, count, clients: chosen(workload.clients) };
+}
 
-if (results.consume) {
+function cells(samples: Samples, client: string, ...metrics: Metric[]): string[] {
+  return metrics.map((metric) => cell(samples, client, metric));
+}
+
+function consumersTable(samples: Samples): string {
   const labels = {
     warren: "Warren, synchronous handler",
     warren_async: "Warren, async handler",
     ceiling: "amqplib, no acknowledgements or decoding",
   };
-  const rows = Object.entries(labels)
-    .map(([client, label]) => [label, ...cells(results.consume, client, "rate", "cpu")]);
-  console.log(`\n${table([["consumer", "msg/s", "CPU µs/msg"], ...rows])}`);
+  const rows = Object.entries(labels).filter(([client]) => samples[client])
+    .map(([client, label]) => [label, ...cells(samples, client, "rate", "cpu")]);
+  return table([["consumer", "msg/s", "CPU µs/msg"], ...rows]);
 }
 
-if (chosen.includes("growth")) {
-  console.error("Running growth…");
+async function runGrowth(): Promise<void> {
   const units = { count: "messages", subscribers: "subscriptions", keys: "`by` values" };
-  const rows = [["Warren with", "seconds", "CPU µs/msg", "peak MiB"]];
+  const rows = [];
   for (const field of ["count", "subscribers", "keys"] as const) {
-    const workload = GROWN[field];
+    const workload = adjusted(GROWN[field]);
+    if (workload.clients.length === 0) continue;
     for (const value of [workload[field]!, workload[field]! * 10]) {
-      const grown = { ...workload, [field]: value };
-      const samples = await runWorkload(bus, broker.url, grown, Math.min(rounds, 3));
+      // A tenfold step shows through the noise, so fewer rounds will do.
+      const samples = await runWorkload(
+        bench,
+        { ...workload, [field]: value },
+        Math.ceil(rounds / 3),
+      );
       const figures = cells(samples, workload.clients[0], "seconds", "cpu", "memory");
       rows.push([`${value.toLocaleString("en")} ${units[field]}`, ...figures]);
     }
   }
-  console.log(`\n${table(rows)}`);
+  if (rows.length === 0) return;
+  details.push(table([["Warren with", "seconds", "CPU µs/msg", "peak MiB"], ...rows]));
 }
+
+async function runRow(name: string): Promise<void> {
+  if (name === "growth") return await runGrowth();
+  if (name === "start-up") {
+    const clients = chosen(["warren", "amqplib"]);
+    if (clients.length > 0) results[name] = await runStartUp(broker.url, clients, rounds * 5);
+    return;
+  }
+  const workload = adjusted(COMPARED[name]);
+  if (workload.clients.length === 0) return;
+  const sweep = await runSweep(bench, workload);
+  const samples = results[name] = await runWorkload(bench, workload, rounds, sweep);
+  if (Object.keys(sweep).length > 0) details.push(sweepTable(name, sweep));
+  if (samples.warren_async || samples.ceiling) details.push(consumersTable(samples));
+}
+
+console.log(
+  `RabbitMQ ${broker.version}, Deno ${Deno.version.deno}, ${cpus().length} × ${cpus()[0].model}, ` +
+    `${Math.round(totalmem() / 2 ** 30)} GiB, rounds: ${rounds}, scale: ${scale}`,
+);
+for (const name of options.rows) {
+  console.error(`${(performance.now() / 1000).toFixed(0).padStart(4)} s  ${name}`);
+  // One row's failure shouldn't cost the minutes that the others took.
+  await runRow(name).catch((error: Error) => {
+    console.error(`The row ${name} failed: ${error.message}`);
+    Deno.exitCode = 1;
+  });
+}
+
+const comparisons = compare(results);
+if (comparisons.length > 0) console.log(`\n${comparisonTable(comparisons)}`);
+for (const text of details) console.log(`\n${text}`);
+if (options.chart) await Deno.writeTextFile(options.chart, chart(comparisons));

@@ -1,15 +1,27 @@
 // One run of one workload by one client. Prints its figures as JSON.
 import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Body, type Client, countdown, type Receiver } from "./client.ts";
+import {
+  type Body,
+  type Client,
+  countdown,
+  type Receiver,
+  type RpcClient,
+  sendAll,
+} from "./client.ts";
 import { bodies, type Figures, type Run } from "./workloads.ts";
+
+/** Sends a request, and checks its reply. */
+type Ask = (body: Body) => Promise<void>;
 
 const run: Run = JSON.parse(Deno.args[0]);
 const { url, name, count, size, subscribers = 1 } = run;
 
 // Sampled, because the system's own peak includes that of the process which started this one.
 let peak = 0;
-if (run.kind !== "latency") setInterval(() => peak = Math.max(peak, Deno.memoryUsage().rss), 100);
+if (run.kind !== "latency" && run.kind !== "request") {
+  setInterval(() => peak = Math.max(peak, Deno.memoryUsage().rss), 100);
+}
 
 /** Resolves when each of `count` numbers has arrived, so a lost message hangs the run. */
 function tally(): { receive: Receiver; done: Promise<void> } {
@@ -41,7 +53,13 @@ async function fanout(client: Client): Promise<Figures> {
     ]));
 }
 
-/** Sends one message each millisecond. The first quarter warms up, and isn't counted. */
+/** The first quarter warms up, and isn't counted. */
+function percentiles(times: Float64Array): Figures {
+  const sorted = times.subarray(times.length >> 2).sort();
+  return { p50: sorted[sorted.length >> 1], p99: sorted[Math.floor(sorted.length * 0.99)] };
+}
+
+/** Sends one message each millisecond. */
 async function latency(client: Client): Promise<Figures> {
   const times = new Float64Array(count);
   const { receive, done } = tally();
@@ -57,8 +75,45 @@ async function latency(client: Client): Promise<Figures> {
     confirms.push(client.publish(name, body));
   }
   await Promise.all([done, ...confirms]);
-  const sorted = times.subarray(count / 4).sort();
-  return { p50: sorted[sorted.length >> 1], p99: sorted[Math.floor(sorted.length * 0.99)] };
+  return percentiles(times);
+}
+
+/** Each worker has a connection of its own. All subscribe at once, to a queue that is full. */
+async function shareJobs(first: Client): Promise<Figures> {
+  const { workers, duration } = run.jobs!;
+  const others = await Promise.all(Array.from({ length: workers - 1 }, open));
+  const figures = await consumeAll((receive) => {
+    const job = (body: Body) => sleep(duration, body).then(receive);
+    return Promise.all([first, ...others].map((worker) => worker.work(name, job)));
+  });
+  await Promise.all(others.map((worker) => worker.close()));
+  return figures;
+}
+
+/** The caller and the responder are the same library, each on a connection of its own. */
+async function withRpc(work: (ask: Ask) => Promise<Figures>): Promise<Figures> {
+  const { openRpc } = await import(`./clients/${run.client}.ts`);
+  const [caller, responder]: RpcClient[] = [await openRpc(url), await openRpc(url)];
+  await responder.serve(name, (body) => ({ ...body, n: body.n + 1 }));
+  const ask: Ask = async (body) => {
+    const { n } = await caller.request(name, body);
+    if (n !== body.n + 1) throw new Error(`Request ${body.n} got the reply to ${n - 1}.`);
+  };
+  // The first request opens the channel for replies.
+  await ask({ n: 0, pad: "" });
+  const figures = await work(ask);
+  await Promise.all([caller.close(), responder.close()]);
+  return figures;
+}
+
+async function askInTurn(ask: Ask): Promise<Figures> {
+  const times = new Float64Array(count);
+  for (const body of bodies(count, size)) {
+    const startedAt = performance.now();
+    await ask(body);
+    times[body.n] = performance.now() - startedAt;
+  }
+  return percentiles(times);
 }
 
 /** What no client could beat: no acknowledgements and no decoding. */
@@ -87,8 +142,16 @@ async function asyncHandler(): Promise<Figures> {
   );
 }
 
+async function open(): Promise<Client> {
+  return (await import(`./clients/${run.client}.ts`)).open(url, run.prefetch);
+}
+
 async function withClient(): Promise<Figures> {
-  const client: Client = await (await import(`./clients/${run.client}.ts`)).open(url);
+  if (run.kind === "request") return withRpc(askInTurn);
+  if (run.kind === "requests") {
+    return withRpc((ask) => measure(count, () => sendAll(bodies(count, size), ask)));
+  }
+  const client = await open();
   const change = (body: Body) => ({ ...body, n: -body.n });
   const figures = await {
     consume: () => consumeAll((receive) => client.consume(name, receive)),
@@ -96,6 +159,7 @@ async function withClient(): Promise<Figures> {
     relay: () => measure(count, () => client.relay(name, `${name}.out`, change, count)),
     fanout: () => fanout(client),
     latency: () => latency(client),
+    jobs: () => shareJobs(client),
   }[run.kind]();
   await client.close();
   return figures;

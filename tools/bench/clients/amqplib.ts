@@ -4,13 +4,14 @@ import {
   type Body,
   type Client,
   countdown,
+  oneAtATime,
   properties,
   route,
   type Target,
   WINDOW,
 } from "../client.ts";
 
-export async function open(url: string): Promise<Client> {
+export async function open(url: string, prefetch: number = WINDOW): Promise<Client> {
   const connection = await connect(url, { noDelay: true });
   const out = await connection.createConfirmChannel();
   const channels: { close(): Promise<void> }[] = [out];
@@ -30,7 +31,7 @@ export async function open(url: string): Promise<Client> {
   ): Promise<void> {
     const channel = await connection.createChannel();
     channels.push(channel);
-    await channel.prefetch(WINDOW);
+    await channel.prefetch(prefetch);
     await channel.consume(queue, (m) => receive(JSON.parse(m!.content.toString()), m!, channel));
   }
 
@@ -54,6 +55,12 @@ export async function open(url: string): Promise<Client> {
     },
     publish: (queue, body) => new Promise<void>((resolve) => send({ queue }, body, resolve)),
     consume,
+    work(queue, job) {
+      const enqueue = oneAtATime();
+      return subscribe(queue, (body, message, channel) => {
+        enqueue(() => job(body).then(() => channel.ack(message)));
+      });
+    },
     async listen(exchange, receive) {
       const { queue } = await out.assertQueue("", { exclusive: true, durable: false });
       await out.bindQueue(queue, exchange, "");

@@ -4,6 +4,7 @@ import {
   type Body,
   type Client,
   countdown,
+  oneAtATime,
   properties,
   route,
   sendAll,
@@ -11,7 +12,7 @@ import {
   WINDOW,
 } from "../client.ts";
 
-export async function open(url: string): Promise<Client> {
+export async function open(url: string, prefetch: number = WINDOW): Promise<Client> {
   const connection = new AMQPClient(url);
   await connection.connect();
   // It has no option for this.
@@ -31,7 +32,7 @@ export async function open(url: string): Promise<Client> {
     receive: (body: Body, message: AMQPMessage) => void,
   ): Promise<void> {
     const channel = await connection.channel();
-    await channel.prefetch(WINDOW);
+    await channel.prefetch(prefetch);
     await channel.basicConsume(
       queue,
       { noAck: false },
@@ -49,6 +50,12 @@ export async function open(url: string): Promise<Client> {
     publishAll: (to, bodies) => sendAll(bodies, (body) => send(to, body)),
     publish: (queue, body) => send({ queue }, body),
     consume,
+    work(queue, job) {
+      const enqueue = oneAtATime();
+      return subscribe(queue, (body, message) => {
+        enqueue(() => job(body).then(() => message.ack()));
+      });
+    },
     async listen(exchange, receive) {
       const { name } = await out.queueDeclare("");
       await out.queueBind(name, exchange, "");

@@ -1,5 +1,6 @@
-import { connect, handle, json, mapBody, pull } from "../../../mod.ts";
-import { type Body, type Client, countdown, type Target } from "../client.ts";
+// Warren is given no prefetch anywhere: it is measured as it comes.
+import { connect, handle, json, mapBody, pull, type Queue } from "../../../mod.ts";
+import { type Body, type Client, countdown, type RpcClient, type Target } from "../client.ts";
 
 export async function open(url: string): Promise<Client> {
   const bus = await connect(url);
@@ -18,6 +19,10 @@ export async function open(url: string): Promise<Client> {
       bus.queue(queue, options).consume().pipe(handle((m) => receive(m.body))).subscribe();
       return bus.ready();
     },
+    work(queue, job) {
+      bus.queue(queue, options).consume().pipe(handle((m) => job(m.body))).subscribe();
+      return bus.ready();
+    },
     listen(exchange, receive) {
       bus.fanout(exchange, options).listen().subscribe((m) => receive(m.body));
       return bus.ready();
@@ -31,6 +36,25 @@ export async function open(url: string): Promise<Client> {
       await done;
       publisher.unsubscribe();
       await publisher.done;
+    },
+    close: () => bus.close(),
+  };
+}
+
+export async function openRpc(url: string): Promise<RpcClient> {
+  const bus = await connect(url);
+  const options = { codec: json<Body>() };
+  let target: Queue<Body> | undefined;
+  return {
+    serve(queue, answer) {
+      bus.queue(queue, options).consume()
+        .pipe(handle((m) => answer(m.body)))
+        .subscribe(bus.replier(options));
+      return bus.ready();
+    },
+    async request(queue, body) {
+      target ??= bus.queue(queue, options);
+      return (await target.request(body, options)).body;
     },
     close: () => bus.close(),
   };

@@ -1,0 +1,54 @@
+import { parseArgs } from "node:util";
+import { COMPARED } from "./workloads.ts";
+
+export interface Options {
+  rows: string[];
+  clients: string[];
+  rounds: number;
+  /** What every number of messages is multiplied by. */
+  scale: number;
+  /** Where to write the SVG. */
+  chart?: string;
+}
+
+const ROWS = [...Object.keys(COMPARED), "start-up", "growth"];
+const CLIENTS = [...new Set(Object.values(COMPARED).flatMap(({ clients }) => clients))];
+const USAGE = `Usage: deno task bench [--rounds 3] [--clients A,B] [--scale 1] [--chart FILE] [ROW…]
+Rows: ${ROWS.join(" ")}
+Clients: ${CLIENTS.join(" ")}`;
+
+/** Reads the flags, or exits with the usage. */
+export function readOptions(args: string[]): Options {
+  try {
+    const { values, positionals } = parseArgs({
+      args,
+      options: {
+        rounds: { type: "string", default: "3" },
+        clients: { type: "string" },
+        scale: { type: "string", default: "1" },
+        chart: { type: "string" },
+      },
+      allowPositionals: true,
+    });
+    const [rounds, scale] = [Number(values.rounds), Number(values.scale)];
+    if (!Number.isInteger(rounds) || rounds < 1) {
+      throw new RangeError(`--rounds must be a whole number from 1; got ${values.rounds}.`);
+    }
+    if (!Number.isFinite(scale) || scale <= 0) {
+      throw new RangeError(`--scale must be a number above 0; got ${values.scale}.`);
+    }
+    const rows = choose("row", positionals, ROWS);
+    const clients = choose("client", values.clients?.split(",") ?? [], CLIENTS);
+    return { rows, clients, rounds, scale, chart: values.chart };
+  } catch (error) {
+    console.error(`${(error as Error).message}\n${USAGE}`);
+    Deno.exit(2);
+  }
+}
+
+/** The names that were given, or all of them if none was. */
+function choose(what: string, given: string[], known: string[]): string[] {
+  const unknown = given.find((name) => !known.includes(name));
+  if (unknown !== undefined) throw new RangeError(`There is no ${what} "${unknown}".`);
+  return given.length > 0 ? known.filter((name) => given.includes(name)) : known;
+}
