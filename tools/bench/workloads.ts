@@ -58,7 +58,7 @@ export const COMPARED: Record<string, Workload> = {
     clients,
   },
   "request-latency": { kind: "request", count: 2000, size: 100, clients: callers },
-  "request-rate": { kind: "requests", count: 30_000, size: 100, clients: callers },
+  "request-rate": { kind: "requests", count: 15_000, size: 100, clients: callers },
 };
 
 /** Each is run as it is, and with ten times the number that it is named after. */
