@@ -6,12 +6,17 @@ import { RELAY, SUBSCRIBER } from "./route.ts";
 
 export interface Fault {
   kind: string;
+  /** Whether it lasts a second or more. */
+  lasting: boolean;
+  killsNode?: boolean;
   /** Does the slow part, such as finding a leader, so that the strike itself is immediate. */
   aim(pipeline: Pipeline, random: Random): Strike | Promise<Strike>;
 }
 
 export interface Strike {
   description: string;
+  /** What it takes away, and only one strike at a time can. */
+  victim: object;
   /** Breaks something, and resolves when it is there again. Recovery is the clients' business. */
   strike(): Promise<void>;
 }
@@ -34,12 +39,15 @@ export function planFaults(count: number, random: Random): Fault[] {
 function cut(client: Client): Fault {
   return {
     kind: "cuts",
+    lasting: false,
     aim({ proxies }, random) {
       const role = random.pick(
         client === "relay" ? ["consuming", "publishing"] as const : [undefined],
       );
       return {
         description: `cut the ${client}'s ${role ? `${role} link` : "links"}`,
+        // Even a frozen link can be cut.
+        victim: {},
         strike: () => Promise.resolve(proxies[client].forEach((proxy) => proxy.cut(role))),
       };
     },
@@ -49,10 +57,12 @@ function cut(client: Client): Fault {
 function freeze(client: Client): Fault {
   return {
     kind: "freezes",
+    lasting: true,
     aim({ proxies }, random) {
       const seconds = random.between(1, 6);
       return {
         description: `freeze the ${client}'s links for ${seconds.toFixed(1)} s`,
+        victim: proxies[client],
         async strike() {
           for (const proxy of proxies[client]) proxy.freeze();
           await sleep(seconds * 1000);
@@ -66,6 +76,8 @@ function freeze(client: Client): Fault {
 function killLeader(queue: string): Fault {
   return {
     kind: "leader kills",
+    lasting: true,
+    killsNode: true,
     async aim({ nodes }) {
       const leader = await leaderOf(queue, nodes);
       return killNode(leader, `node ${nodes.indexOf(leader) + 1}, leader of the ${queue}'s queue`);
@@ -75,6 +87,8 @@ function killLeader(queue: string): Fault {
 
 const killAnyNode: Fault = {
   kind: "other node kills",
+  lasting: true,
+  killsNode: true,
   aim({ nodes }, random) {
     const node = random.pick(nodes);
     return killNode(node, `node ${nodes.indexOf(node) + 1}`);
@@ -83,14 +97,20 @@ const killAnyNode: Fault = {
 
 const killRelay: Fault = {
   kind: "relay kills",
+  lasting: false,
   aim: ({ relay }) => ({
     description: "kill -9 the relay",
+    victim: relay,
     strike: () => relay.kill().then(() => relay.start()),
   }),
 };
 
 function killNode(node: Broker, label: string): Strike {
-  return { description: `kill -9 ${label}`, strike: () => node.kill().then(() => node.start()) };
+  return {
+    description: `kill -9 ${label}`,
+    victim: node,
+    strike: () => node.kill().then(() => node.start()),
+  };
 }
 
 /** Asks Raft itself, since the queue's record may still name a former leader. */

@@ -1,9 +1,18 @@
+import type { Blow } from "./bursts.ts";
+import { isDoomed } from "./handlers.ts";
 import type { Pipeline } from "./pipeline.ts";
 import type { Tally } from "./tally.ts";
 
 const count = (n: number): string => n.toLocaleString("en-US");
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(1)} s`;
 const mebibytes = (bytes: number): string => `${Math.round(bytes / 2 ** 20)} MiB`;
+
+/** How many names there are, and how many of each. */
+function breakdown(names: string[]): string {
+  const each = [...Map.groupBy(names.toSorted(), (name) => name)]
+    .map(([name, all]) => `${name}: ${all.length}`);
+  return `${names.length} (${each.join(", ") || "none"})`;
+}
 
 /** Progress goes to stderr, which leaves stdout to the result. */
 export function printProgress({ arrived, total, startedAt }: Tally, note = ""): void {
@@ -12,13 +21,19 @@ export function printProgress({ arrived, total, startedAt }: Tally, note = ""): 
   console.error(`${time}  ${share}  ${note}`.trimEnd());
 }
 
-export function printResult({ tally, relay, peakMemory }: Pipeline, struck: string[]): void {
-  const kinds = [...Map.groupBy(struck.toSorted(), (kind) => kind)]
-    .map(([kind, all]) => `${kind}: ${all.length}`);
+export function printResult(pipeline: Pipeline, struck: Blow[]): void {
+  const { tally, relay, peakMemory, troublesome } = pipeline;
+  const kinds = struck.map(({ kind }) => kind);
+  const troubles = [...troublesome.values()].map((item) => (item.relay ?? item.subscriber)!);
+  const innocent = [...tally.parked].filter((n) => !isDoomed(troublesome.get(n) ?? { n }));
   const first = tally.missing > 0 ? ` (the first is number ${tally.firstMissing()})` : "";
   const rows = {
     "sent": `${count(tally.offered)} in ${seconds(performance.now() - tally.startedAt)}`,
-    "faults": `${struck.length} (${kinds.join(", ") || "none"})`,
+    "faults": breakdown(kinds),
+    "overlapping": `${struck.filter(({ overlapped }) => overlapped).length} struck during another`,
+    "handlers": breakdown(troubles),
+    "relay crashes": count(relay.crashes),
+    "parked": `${count(tally.parked.size)} (${innocent.length} that could have been handled)`,
     "lost": count(tally.missing) + first,
     "duplicates": count(tally.duplicates),
     "longest pause": seconds(tally.longestPause),

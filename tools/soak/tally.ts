@@ -1,4 +1,4 @@
-/** Keeps count of which numbers were sent and which have arrived. */
+/** Keeps count of which numbers were sent, and which have arrived or are parked. */
 export class Tally {
   /** How many numbers the publisher has been given. */
   offered = 0;
@@ -7,6 +7,8 @@ export class Tally {
   duplicates = 0;
   readonly startedAt: number = performance.now();
   #seen: Uint8Array;
+  /** The numbers that were seen in a parked queue, and haven't also arrived. */
+  #parked = new Set<number>();
   #movedAt = performance.now();
   #longestPause = 0;
 
@@ -14,12 +16,16 @@ export class Tally {
     this.#seen = new Uint8Array(total);
   }
 
-  /** How many numbers were offered and haven't arrived. */
-  get missing(): number {
-    return this.offered - this.arrived;
+  get parked(): ReadonlySet<number> {
+    return this.#parked;
   }
 
-  /** For how many milliseconds no new number has arrived, though some were under way. */
+  /** How many numbers were offered, and have neither arrived nor been parked. */
+  get missing(): number {
+    return this.offered - this.arrived - this.#parked.size;
+  }
+
+  /** For how many milliseconds no new number has arrived or been parked, though some were under way. */
   get pause(): number {
     return this.missing > 0 ? performance.now() - this.#movedAt : 0;
   }
@@ -35,18 +41,41 @@ export class Tally {
   }
 
   arrive(n: number): void {
-    if (!Number.isInteger(n) || n < 0 || n >= this.offered) {
-      throw new RangeError(`The number ${n} arrived, but was never sent.`);
-    }
+    this.#requireSent(n);
     if (this.#seen[n]) return void this.duplicates++;
-    this.#longestPause = this.longestPause;
-    this.#movedAt = performance.now();
+    this.#move();
     this.#seen[n] = 1;
+    this.#parked.delete(n);
     this.arrived++;
   }
 
-  /** The lowest number that hasn't arrived. */
+  /** Notes a number that lies in a parked queue. */
+  park(n: number): void {
+    this.#requireSent(n);
+    if (this.#seen[n] || this.#parked.has(n)) return;
+    this.#move();
+    this.#parked.add(n);
+  }
+
+  /** Counts the parked numbers as missing, until they are seen again. */
+  forgetParked(): void {
+    this.#move();
+    this.#parked.clear();
+  }
+
+  /** The lowest number that has neither arrived nor been parked. */
   firstMissing(): number {
-    return this.#seen.indexOf(0);
+    return this.#seen.findIndex((seen, n) => !seen && !this.#parked.has(n));
+  }
+
+  #requireSent(n: number): void {
+    if (!Number.isInteger(n) || n < 0 || n >= this.offered) {
+      throw new RangeError(`The number ${n} turned up, but was never sent.`);
+    }
+  }
+
+  #move(): void {
+    this.#longestPause = this.longestPause;
+    this.#movedAt = performance.now();
   }
 }
