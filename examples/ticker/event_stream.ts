@@ -2,15 +2,29 @@ import type { Observable } from "rxjs";
 import { handleLatest } from "@warren/rx";
 import type { Price } from "./prices.ts";
 
-/** Sends prices as Server-Sent Events, as fast as this client reads them, until it leaves. */
-export function eventStream(prices: Observable<Price>): Response {
+/** A price and the time when it was published, or whether the server can receive prices. */
+export type Update =
+  | { type: "price"; price: Price; time: number }
+  | { type: "status"; connected: boolean };
+
+function format(update: Update): string {
+  // An age, unlike a time, doesn't depend on the browser's clock being right.
+  const data = update.type === "price"
+    ? { ...update.price, age: Date.now() - update.time }
+    : { connected: update.connected };
+  return `event: ${update.type}\ndata: ${JSON.stringify(data)}\n\n`;
+}
+
+/** Sends updates as Server-Sent Events, as fast as this client reads them, until it leaves. */
+export function eventStream(updates: Observable<Update>): Response {
   const { readable, writable } = new TextEncoderStream();
   const writer = writable.getWriter();
-  const send = (price: Price) => writer.write(`data: ${JSON.stringify(price)}\n\n`);
+  const send = (update: Update) => writer.write(format(update));
 
-  // A write waits while the client isn't reading. Meanwhile only each pair's newest price is kept.
-  const subscription = prices
-    .pipe(handleLatest(send, { by: (price) => price.pair }))
+  // A write waits while the client isn't reading. Meanwhile only each pair's newest price is kept,
+  // and the newest status, whose key is the one name that no pair can have.
+  const subscription = updates
+    .pipe(handleLatest(send, { by: (update) => update.type === "price" ? update.price.pair : "" }))
     .subscribe({ error: (error) => writer.abort(error) });
 
   // Deno cancels the body when the client leaves, which fails the writer even on a quiet feed.

@@ -1,44 +1,56 @@
 // Streams prices to any number of browsers, from one subscription.
-import { concat, defer, finalize, Subject } from "rxjs";
+import { concat, defer, finalize, map, merge, Subject, timer } from "rxjs";
 import { connect } from "@warren/rx";
-import { eventStream } from "./event_stream.ts";
-import { type Price, pricesOn } from "./prices.ts";
+import { eventStream, type Update } from "./event_stream.ts";
+import { pricesOn } from "./prices.ts";
 
 const page = await Deno.readTextFile(new URL("index.html", import.meta.url));
+const script = await Deno.readTextFile(new URL("page.js", import.meta.url));
 const bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", { name: "ticker" });
 
-const latest = new Map<string, Price>();
-const updates = new Subject<Price>();
-pricesOn(bus).listen({ maxLength: 10_000 }).subscribe(({ body: price }) => {
-  latest.set(price.pair, price);
-  updates.next(price);
+const latest = new Map<string, Update>();
+const prices = new Subject<Update>();
+pricesOn(bus).listen({ maxLength: 10_000 }).subscribe(({ body: price, timestamp }) => {
+  // A price that an outage held up is old when it arrives. Its timestamp is rounded down to the
+  // second, so it was published before that second's end.
+  const time = Math.min(Date.now(), (timestamp?.getTime() ?? Infinity) + 1000);
+  const update: Update = { type: "price", price, time };
+  latest.set(price.pair, update);
+  prices.next(update);
 });
 await bus.ready();
 
+// "blocked" stops only publishing, which this service never does.
+const isConnected = () => bus.state === "connected" || bus.state === "blocked";
+
+// The status is repeated so that a page can tell a quiet feed from a silent server.
+const status = timer(0, 1000).pipe(
+  map((): Update => ({ type: "status", connected: isConnected() })),
+);
+
 // A new client starts from the latest prices, so a quiet pair doesn't leave a gap on its page.
 let clients = 0;
-const prices = defer(() => {
+const updates = defer(() => {
   clients++;
-  return concat(latest.values(), updates).pipe(finalize(() => clients--));
+  return concat(latest.values(), merge(prices, status)).pipe(finalize(() => clients--));
 });
 
 function route(request: Request): Response {
   switch (new URL(request.url).pathname) {
     case "/":
       return new Response(page, { headers: { "content-type": "text/html; charset=utf-8" } });
+    case "/page.js":
+      return new Response(script, { headers: { "content-type": "text/javascript" } });
     case "/prices":
-      return eventStream(prices);
-    case "/healthz": {
-      // "blocked" stops only publishing, which this service never does.
-      const healthy = bus.state === "connected" || bus.state === "blocked";
-      return Response.json({ state: bus.state, clients }, { status: healthy ? 200 : 503 });
-    }
+      return eventStream(updates);
+    case "/healthz":
+      return Response.json({ state: bus.state, clients }, { status: isConnected() ? 200 : 503 });
     default:
       return new Response("Not found\n", { status: 404 });
   }
 }
 
-// Event streams never end, so they are cut instead of awaited. Browsers reconnect by themselves.
+// Event streams never end, so they are cut instead of awaited. The page reconnects by itself.
 const stop = new AbortController();
 Deno.addSignalListener("SIGTERM", () => stop.abort());
 

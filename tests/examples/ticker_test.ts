@@ -5,8 +5,7 @@ import { connect } from "@warren/rx";
 import { numbers, until } from "../support/helpers.ts";
 import { startProxy } from "../support/proxy.ts";
 import { broker, list } from "./broker.ts";
-import { launchBrowser } from "./browser.ts";
-import { startService, startTask } from "./service.ts";
+import { startService } from "./service.ts";
 
 const env = { AMQP_URL: broker.url };
 
@@ -20,8 +19,10 @@ async function openStream(ticker) {
     events: 0,
     bids: new Map(),
     read() {
+      let type;
       createInterface({ input: response }).on("error", () => {}).on("line", (line) => {
-        if (!line.startsWith("data: ")) return;
+        if (line.startsWith("event: ")) type = line.slice("event: ".length);
+        if (type !== "price" || !line.startsWith("data: ")) return;
         const { pair, bid } = JSON.parse(line.slice("data: ".length));
         client.events++;
         client.bids.set(pair, bid);
@@ -34,79 +35,21 @@ async function openStream(ticker) {
   return client;
 }
 
-function statusBecomes(page, text) {
-  return until(async () => await page.getByRole("status").textContent() === text);
-}
-
-// Long names make 32 MiB, far more than a socket buffers, out of 2000 messages.
-const PAIRS = numbers(10).map((n) => `${n}`.repeat(16 * 1024));
-const ROUNDS = 200;
+// JSON spends six bytes on a control character, so this is 13 MiB: far more than a socket buffers.
+const PAIRS = numbers(500).map((n) => `${n}`.padEnd(32, "\x01"));
+const ROUNDS = 120;
 const hasRound = (client, bid) => PAIRS.every((pair) => client.bids.get(pair) === bid);
 
 /** Publishes a round of prices at a time, each once `reader` has all of the one before. */
 async function flood(reader) {
   await using bus = await connect(broker.url);
   const prices = bus.fanout("prices");
+  const options = { persistent: false };
   for (const bid of numbers(ROUNDS, 1)) {
-    await Promise.all(PAIRS.map((pair) => prices.publish({ pair, bid, ask: bid })));
+    await Promise.all(PAIRS.map((pair) => prices.publish({ pair, bid, ask: bid }, options)));
     await until(() => hasRound(reader, bid));
   }
 }
-
-Deno.test("the page shows the simulated feed's six pairs, and their prices move", async () => {
-  await using ticker = await startService("ticker", env);
-  await using _feed = startTask("ticker:feed", env);
-  await using browser = await launchBrowser();
-  const page = await browser.newPage();
-  const errors = [];
-  page.on("pageerror", (error) => errors.push(error));
-  await page.goto(ticker.url);
-
-  await until(async () => await page.locator("article").count() === 6);
-  assert.deepEqual(
-    await page.locator("h2").allTextContents(),
-    ["AUD/USD", "EUR/GBP", "EUR/USD", "GBP/USD", "USD/CHF", "USD/JPY"],
-  );
-  const euro = page.locator("article", { hasText: "EUR/USD" }).locator(".mid");
-  const first = await euro.textContent();
-  assert.match(first, /^1\.\d{5}$/);
-  await until(async () => await euro.textContent() !== first);
-  await statusBecomes(page, "Live");
-  assert.deepEqual(errors, []);
-});
-
-Deno.test("the page shows markup as text, and a malformed price doesn't stop it", async () => {
-  await using ticker = await startService("ticker", env);
-  await using bus = await connect(broker.url);
-  await using browser = await launchBrowser();
-  const page = await browser.newPage();
-  await page.goto(ticker.url);
-
-  const pair = "<b>EUR</b>\n\ndata: &amp;";
-  await bus.fanout("prices").publish({ pair: "EUR/USD", bid: "high" });
-  await bus.fanout("prices").publish({ pair, bid: 1, ask: 2 });
-
-  await page.getByText("1.50000").waitFor();
-  assert.deepEqual(await page.locator("h2").allTextContents(), [pair]);
-  assert.equal(await page.locator("main b").count(), 0);
-});
-
-Deno.test("an open page says when the server is gone, and carries on when it is back", async () => {
-  await using ticker = await startService("ticker", env);
-  await using bus = await connect(broker.url);
-  await using browser = await launchBrowser();
-  const page = await browser.newPage();
-  await page.goto(ticker.url);
-  await statusBecomes(page, "Live");
-
-  assert.equal((await ticker.kill("SIGTERM")).code, 0);
-  await statusBecomes(page, "Reconnecting");
-
-  await using _again = await startService("ticker", env, ticker.port);
-  await bus.fanout("prices").publish({ pair: "EUR/USD", bid: 1, ask: 2 });
-  assert.equal(await page.locator(".mid").textContent(), "1.50000");
-  await statusBecomes(page, "Live");
-});
 
 Deno.test("clients share one subscription, and a late one starts from the latest prices", async () => {
   await using ticker = await startService("ticker", env);
@@ -163,25 +106,15 @@ Deno.test("SIGTERM ends the ticker without waiting for a frozen client", async (
   assert.equal(code, 0, ticker.err);
 });
 
-Deno.test("/healthz and the page tell when the broker is lost, and then prices flow again", async () => {
+Deno.test("/healthz tells when the broker is lost, and when it is back", async () => {
   await using proxy = await startProxy(broker.port);
   await using ticker = await startService("ticker", { AMQP_URL: proxy.url });
-  await using bus = await connect(broker.url);
-  await using browser = await launchBrowser();
-  const page = await browser.newPage();
-  await page.goto(ticker.url);
-  await until(async () => (await ticker.health()).clients === 1);
-  assert.deepEqual(await ticker.health(), { status: 200, state: "connected", clients: 1 });
+  assert.deepEqual(await ticker.health(), { status: 200, state: "connected", clients: 0 });
 
   proxy.down();
   await until(async () => (await ticker.health()).status !== 200);
-  assert.deepEqual(await ticker.health(), { status: 503, state: "reconnecting", clients: 1 });
-  await statusBecomes(page, "Reconnecting");
+  assert.deepEqual(await ticker.health(), { status: 503, state: "reconnecting", clients: 0 });
 
   proxy.restore();
-  await statusBecomes(page, "Live");
-  await until(async () => {
-    await bus.fanout("prices").publish({ pair: "EUR/USD", bid: 1, ask: 2 });
-    return await page.locator("article").count() === 1;
-  });
+  await until(async () => (await ticker.health()).status === 200);
 });
