@@ -36,7 +36,11 @@ Deno.test("while publishing is blocked, a handler's 4 MiB results stay near buff
   const [from, to] = [await queueOf(bus, numbers(64)), await queueOf(bus, [])];
   await using alarm = await block(bus);
   const before = await liveBytes();
-  from.consume({ prefetch: 64 }).pipe(handle(() => large())).subscribe(to.publisher());
+  const arrived = gate();
+  const render = handle(() => arrived.then(() => large()));
+  from.consume({ prefetch: 64 }).pipe(render).subscribe(to.publisher());
+  await until(() => bus.stats().received === 64);
+  arrived.open();
   await until(() => bus.stats().bufferedBytes > bufferBytes / 2);
   // A handler that wasn't made to wait would get through its input in this time.
   await sleep(2000);
