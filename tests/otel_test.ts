@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { unique, url } from "./support/broker.ts";
+import { port as brokerPort, unique, url } from "./support/broker.ts";
 import { startCollector } from "./support/collector.ts";
 import { until } from "./support/helpers.ts";
 import { start } from "./support/process.ts";
@@ -11,7 +11,7 @@ function deno(command, name, args, env) {
   });
 }
 
-/** Posts orders to the traced service, and gives its spans once `last` is among them. */
+/** Posts orders to the traced service, and gives its spans once one is named `last`. */
 async function trace(style, orders, last = "process shipments") {
   await using collector = startCollector();
   const prefix = unique("shop");
@@ -38,13 +38,16 @@ async function trace(style, orders, last = "process shipments") {
 for (const style of ["mapBody", "handle", "observable"]) {
   const how = style === "observable" ? "a handler's Observable" : style;
   Deno.test(`one trace runs from an HTTP request, through a relay with ${how}, to a handler`, async () => {
-    const { spans, named, lineage, traceparent } = await trace(style, [{}]);
+    // A forwarded message keeps the exchange and key that it was published with.
+    const forwarded = style !== "handle";
+    const last = `process ${forwarded ? "orders:order.paid:" : ""}shipments`;
+    const { spans, named, lineage, traceparent } = await trace(style, [{}], last);
     const expected = [
       "server: POST",
-      "producer: publish orders",
-      ...style === "mapBody" ? [] : ["consumer: process packing"],
+      "producer: publish orders:order.paid",
+      ...style === "mapBody" ? [] : ["consumer: process orders:order.paid:packing"],
       "producer: publish shipments",
-      "consumer: process shipments",
+      `consumer: ${last}`,
       "internal: load van",
     ];
     assert.deepEqual(lineage(named("load van")[0]), expected);
@@ -56,24 +59,28 @@ for (const style of ["mapBody", "handle", "observable"]) {
 }
 
 Deno.test("spans follow the messaging conventions, and each failed attempt is an error", async () => {
-  const { named, receipts } = await trace("handle", [{ failures: 2 }], "load van");
+  const order = { failures: 2, conversation: "basket-7" };
+  const { named, receipts } = await trace("handle", [order], "load van");
   const message = {
     "messaging.system": "rabbitmq",
     "messaging.message.id": receipts[0].id,
+    "messaging.message.conversation_id": "basket-7",
     "messaging.rabbitmq.destination.routing_key": "order.paid",
+    "server.address": new URL(url).hostname,
+    "server.port": brokerPort,
   };
-  assert.deepEqual(named("publish orders")[0].attributes, {
+  assert.deepEqual(named("publish orders:order.paid")[0].attributes, {
     ...message,
     "messaging.operation.name": "publish",
     "messaging.operation.type": "send",
-    "messaging.destination.name": "orders",
-    "messaging.message.body.size": '{"failures":2}'.length,
+    "messaging.destination.name": "orders:order.paid",
+    "messaging.message.body.size": JSON.stringify(order).length,
   });
-  assert.deepEqual(named("process packing")[0].attributes, {
+  assert.deepEqual(named("process orders:order.paid:packing")[0].attributes, {
     ...message,
     "messaging.operation.name": "process",
     "messaging.operation.type": "process",
-    "messaging.destination.name": "packing",
+    "messaging.destination.name": "orders:order.paid:packing",
   });
   const [{ id: sent }] = named("publish shipments");
   assert.deepEqual(
@@ -82,21 +89,36 @@ Deno.test("spans follow the messaging conventions, and each failed attempt is an
   );
 });
 
+Deno.test("a span's destination leaves out an empty key or exchange, and a key that is the queue", async () => {
+  const { spans } = await trace("handle", [{ key: "" }], "load van");
+  const ours = spans.filter((span) => "messaging.system" in span.attributes);
+  assert.deepEqual(
+    Object.fromEntries(ours.map((s) => [s.name, s.attributes["messaging.destination.name"]])),
+    {
+      "publish orders": "orders",
+      "process orders:packing": "orders:packing",
+      "publish shipments": "shipments",
+      "process shipments": "shipments",
+    },
+  );
+  assert.ok(ours.every((span) => !("messaging.message.conversation_id" in span.attributes)));
+});
+
 Deno.test("a publish that fails is an error in its request's trace, with Warren's code", async () => {
   const { named, lineage } = await trace("handle", [{ astray: true }], "POST");
-  const [span] = named("publish missing");
-  assert.deepEqual(lineage(span), ["server: POST", "producer: publish missing"]);
+  const [span] = named("publish missing:order.paid");
+  assert.deepEqual(lineage(span), ["server: POST", "producer: publish missing:order.paid"]);
   assert.equal(span.attributes["error.type"], "NOT_FOUND");
   assert.match(span.error, /no exchange "missing"/);
 });
 
 Deno.test("a batch starts a trace of its own, linked to the publish of each message", async () => {
   const { named, lineage } = await trace("batch", [{}, {}]);
-  const [batch] = named("process packing");
-  assert.deepEqual(batch.links, named("publish orders").map((span) => span.id));
+  const [batch] = named("process orders:order.paid:packing");
+  assert.deepEqual(batch.links, named("publish orders:order.paid").map((span) => span.id));
   assert.equal(batch.attributes["messaging.batch.message_count"], 2);
   assert.deepEqual(lineage(named("process shipments")[0]), [
-    "consumer: process packing",
+    "consumer: process orders:order.paid:packing",
     "producer: publish shipments",
     "consumer: process shipments",
   ]);

@@ -3,6 +3,7 @@ import { handle } from "@warren/rx";
 import { open, unique, url } from "./support/broker.ts";
 import { all, bodies, numbers, takeFrom, until } from "./support/helpers.ts";
 import { pikaTest, runPika, startPika } from "./support/pika.ts";
+import { fillParked } from "./support/queues.ts";
 
 /** The tutorial's subscriber, once it is bound. It shows `count` bodies as text. */
 async function pikaSubscriber(exchange, count) {
@@ -63,10 +64,19 @@ for (const [asked, options] of [["the same", { durable: false }], ["a durable on
   );
 }
 
-for (const [kind, durable] of [["the tutorial's", "False"], ["a plain durable", "True"]]) {
-  pikaTest(`${kind} queue is adopted, both ways, and pika can still declare it`, async () => {
+const PLAIN_QUORUM = 'durable=True, arguments={"x-queue-type": "quorum"}';
+
+// What a tutorial program declares, and the settings that let Warren start before it.
+const QUEUES = [
+  ["the tutorials' quorum queue", PLAIN_QUORUM, { plain: true }],
+  ["a non-durable classic queue", "durable=False", { durable: false }],
+  ["a durable classic queue", "durable=True", { type: "classic" }],
+];
+
+for (const [kind, declared, settings] of QUEUES) {
+  pikaTest(`${kind} is adopted, both ways, and pika can still declare it`, async () => {
     const name = unique("hello");
-    const declare = `channel.queue_declare("${name}", durable=${durable})`;
+    const declare = `channel.queue_declare("${name}", ${declared})`;
     await runPika(url, `${declare}\nchannel.basic_publish("", "${name}", "Hello World!")`);
     await using bus = await open();
     const queue = bus.queue(name);
@@ -77,6 +87,60 @@ for (const [kind, durable] of [["the tutorial's", "False"], ["a plain durable", 
     assert.deepEqual(await runPika(url, reply), ["Hello, Python!"]);
     assert.deepEqual([await queue.depth(), bus.seen], [0, []]);
   });
+
+  pikaTest(`when Warren makes ${kind} first, pika can declare it, both ways`, async () => {
+    await using bus = await open();
+    const [sent, consumed] = ["hello", "task_queue"].map((it) => bus.queue(unique(it), settings));
+    await sent.publish("Hello, Python!");
+    const got = takeFrom(consumed, 1);
+    await bus.ready();
+    const shown = await runPika(
+      url,
+      `channel.queue_declare("${sent.name}", ${declared})
+channel.queue_declare("${consumed.name}", ${declared})
+for _, _, body in take("${sent.name}", 1): show(body.decode())
+channel.basic_publish("", "${consumed.name}", "Hello, Deno!")`,
+    );
+    assert.deepEqual([shown, bodies(await got)], [["Hello, Python!"], ["Hello, Deno!"]]);
+  });
+}
+
+pikaTest("a plain queue's failures are parked, and pika can still declare it", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("task_queue"), { plain: true });
+  await fillParked(bus, queue, ["bad"]);
+  assert.equal(await queue.unpark(), 1);
+  const worker = `channel.queue_declare("${queue.name}", ${PLAIN_QUORUM})
+for _, _, body in take("${queue.name}", 1): show(body.decode())`;
+  assert.deepEqual(await runPika(url, worker), ["bad"]);
+});
+
+for (const [type, key] of [["direct", "error"], ["topic", "kern.critical"]]) {
+  for (const first of ["Warren", "pika"]) {
+    pikaTest(`when ${first} makes the tutorial's ${type} exchange first, both use it`, async () => {
+      await using bus = await open();
+      const name = unique(`${type}_logs`);
+      const declare = `channel.exchange_declare("${name}", "${type}")`;
+      if (first === "pika") await runPika(url, declare);
+      const logs = bus.exchange(name, first === "Warren" ? { type, durable: false } : {});
+      const heard = all(logs.listen({ keys: key, limit: 2 }));
+      await bus.ready();
+      await using pika = startPika(
+        url,
+        `${declare}
+queue = channel.queue_declare("", exclusive=True).method.queue
+channel.queue_bind(queue, "${name}", "${key}")
+channel.basic_publish("${name}", "${key}", "from Python")
+for method, _, body in take(queue, 2): show([method.routing_key, body.decode()])`,
+      );
+      await Promise.race([until(() => pika.out || pika.err), pika.shown()]);
+      await logs.publish("unheard", { key: "info" });
+      await logs.publish("from Deno", { key });
+      const expected = [[key, "from Python"], [key, "from Deno"]];
+      assert.deepEqual(await pika.shown(), expected);
+      assert.deepEqual((await heard).map((m) => [m.key, m.body]), expected);
+    });
+  }
 }
 
 const TEXT = "Grüße, 世界 🐇";

@@ -35,6 +35,7 @@ const server = Deno.serve({
 }, async (request) => {
   const order = await request.json();
   const target = order.astray ? bus.exchange(`${prefix}.missing`) : orders;
-  return Response.json(await target.publish(order, { key: "order.paid" }).catch(() => ({})));
+  const options = { key: order.key ?? "order.paid", correlationId: order.conversation };
+  return Response.json(await target.publish(order, options).catch(() => ({})));
 });
 Deno.addSignalListener("SIGTERM", () => Promise.all([server.shutdown(), bus.close()]));
