@@ -49,7 +49,8 @@ export function openTelemetry(): Tracer {
       const { exchange = "", key = "", id, properties } = messages[0] ?? {};
       // A temporary subscription goes by its exchange's name, and its queue's would say nothing.
       const queue = source === exchange || source === key ? "" : source;
-      const destination = single ? nameOf(exchange, key, queue) : source;
+      const alike = messages.every((it) => it.exchange === exchange && it.key === key);
+      const destination = alike ? nameOf(exchange, key, queue) : source;
       const span = tracer.startSpan(`process ${destination}`, {
         kind: SpanKind.CONSUMER,
         links: senders.flatMap((sender) => trace.getSpanContext(sender) ?? [])

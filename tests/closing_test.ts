@@ -27,7 +27,7 @@ Deno.test("while closing, handlers may publish, a failure requeues, and nothing 
   await fill(other.queue(from), ["publishes", "emits", "fails", "backs off", "waits"]);
   const slowly = gate();
   const publisher = bus.queue(to).publisher();
-  bus.queue(from).consume().pipe(
+  bus.queue(from).consume({ prefetch: 5 }).pipe(
     handle(async ({ body }) => {
       if (body !== "backs off") await slowly;
       if (body === "publishes") await bus.queue(to).publish("from the handler");

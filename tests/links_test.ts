@@ -242,7 +242,7 @@ Deno.test("with no subscriber to events, trouble goes to the console, rate-limit
     console.warn = warn;
   }
   assert.equal(lines.length, 1);
-  assert.match(lines[0], /^Warren: Parked message .*: "bad\\n\\u001b\[2Jbody"\. To look, /);
+  assert.match(lines[0], /^Warren: Parked message .*: "bad\\n\\u001b\[2Jbody"$/);
 });
 
 Deno.test("what waited out an outage is sent only when this bus's subscribers are bound again", async () => {

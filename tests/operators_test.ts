@@ -50,8 +50,8 @@ Deno.test("behind a slow handle, a durable backlog stays in the broker", async (
   const queue = await filledQueue(bus, numbers(1000));
   const slowly = gate();
   const got = collect(queue.consume().pipe(handle((m) => slowly.then(() => m.body))));
-  await until(() => bus.stats().received === 256);
-  await depthBecomes(queue, 1000 - 256);
+  await until(() => bus.stats().received === 1);
+  await depthBecomes(queue, 999);
   slowly.open();
   await until(() => got.length === 1000);
   assert.deepEqual(got, numbers(1000));
@@ -198,12 +198,15 @@ Deno.test("a branch that gets a delivery only after it was settled is reported",
 
 Deno.test("a second subscriber to one consume() is told that they would compete", async () => {
   await using bus = await open();
-  const source = bus.queue(unique("work")).consume();
+  const queue = bus.queue(unique("work"));
+  const source = queue.consume();
   const first = source.subscribe();
   await rejects(all(source), "INVALID_ARGUMENT", /share\(\)/);
   first.unsubscribe();
   const again = collect(source.pipe(handle((m) => m.body)));
-  assert.deepEqual(again, []);
+  await queue.publish("for the new subscriber");
+  await until(() => again.length > 0);
+  assert.deepEqual(again, ["for the new subscriber"]);
 });
 
 Deno.test("where and mapBody refuse a promise, and park nothing for it", async () => {

@@ -39,6 +39,8 @@ Deno.test("a failing and an undecodable message are parked once, and come back a
   assert.equal(parked.length, 2);
   const { "x-delivery-count": _, ...headers } = poison.headers;
   assert.deepEqual(headers, {
+    "x-failure-time": poison.failedAt,
+    "x-failure-stack": poison.stack,
     "x-failure-reason": "cannot bill",
     "x-failure-attempts": 3,
     "x-original-exchange": orders.name,

@@ -105,11 +105,11 @@ Deno.test("take() after a handler acknowledges what it took, and requeues what w
   assert.deepEqual(await outcomes(three), [acked, requeued, requeued]);
 });
 
-Deno.test("a result that a stock operator throws on, before the next handler, isn't acknowledged", async () => {
+Deno.test("a result that a stock operator throws on, before the next handler, is parked", async () => {
   const delivery = testDelivery(1);
   const broken = of(delivery).pipe(handle((m) => m.body), map(() => fail("bug")), handle(() => {}));
   await assert.rejects(all(broken), /bug/);
-  assert.deepEqual(await delivery.outcome, requeued);
+  assert.deepEqual(await delivery.outcome, parked("bug", 1));
 });
 
 Deno.test("in virtual time, the default backoff starts near 200 ms, doubles, and stops at 30 s", () => {

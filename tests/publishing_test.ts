@@ -96,7 +96,8 @@ Deno.test("forwarding keeps the bytes and the identity, and disarms what would a
   });
   const [doubled, same] = (await got).sort((a, b) => a.key.localeCompare(b.key));
   assert.deepEqual(Buffer.from(same.bytes), content);
-  assert.deepEqual([same.key, same.id, doubled.id, doubled.body], ["fx.gbp", "id", "id", 2.546]);
+  assert.deepEqual([same.key, same.id, doubled.body], ["fx.gbp", "id", 2.546]);
+  assert.notEqual(doubled.id, "id");
   assert.deepEqual(doubled.properties, {
     ...shared,
     contentType: "application/json",
@@ -221,14 +222,15 @@ Deno.test("a signal stops the wait for a confirm, and an unsent message stays un
   assert.deepEqual(bodies(await takeFrom(queue, 1)), ["kept"]);
 });
 
-Deno.test("a stock operator that throws between a handler and a publisher loses nothing", async () => {
+Deno.test("a stock operator that throws between a handler and a publisher parks the message", async () => {
   await using bus = await open();
   const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
   await from.publish("precious");
   const publisher = to.publisher();
   from.consume().pipe(handle((m) => m.body), tap(() => assert.fail("bug"))).subscribe(publisher);
   await assert.rejects(publisher.done, /bug/);
-  await depthBecomes(from, 1);
+  await until(() => bus.stats().parked === 1);
+  assert.deepEqual(bodies(await from.parked()), ["precious"]);
   assert.equal(bus.stats().acknowledged, 0);
 });
 

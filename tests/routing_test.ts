@@ -176,7 +176,8 @@ Deno.test("the queues that Warren declares have exactly the documented arguments
       "x-overflow": "reject-publish",
     },
   });
-  const parked = { arguments: { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 } };
+  const unlimited = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
+  const parked = { arguments: { ...unlimited, "x-overflow": "reject-publish" } };
   assert.equal((await other.checkQueue(`${name}.parked`)).messageCount, 0);
   await other.assertQueue(`${name}.parked`, parked);
 });
@@ -217,12 +218,12 @@ Deno.test("the broker's own amq.* exchanges can be used", async () => {
   await rejects(bus.topic("amq.mine").publish("hi"), "FORBIDDEN", /reserved/);
 });
 
-Deno.test("a subscription that fails holds up neither ready() nor a publish", async () => {
+Deno.test("a subscription that fails makes ready() reject, and holds up no publish", async () => {
   await using bus = await open();
   const name = unique("news");
   await bus.fanout(name).publish("creates it");
   const failed = rejects(all(bus.topic(name).listen()), "MISMATCH");
-  await bus.ready();
+  await rejects(bus.ready(), "MISMATCH");
   assert.equal((await bus.fanout(name).publish("x")).routed, false);
   await failed;
 });

@@ -110,7 +110,7 @@ Deno.test("a result that has lost its subscriber is not acknowledged", async () 
   await fill(queue, numbers(3));
   const slowly = gate();
   const signals = [];
-  const subscription = queue.consume().pipe(handle((m, context) => {
+  const subscription = queue.consume({ prefetch: 3 }).pipe(handle((m, context) => {
     if (m.body === 1) signals.push(context.signal);
     return slowly.then(() => m.body === 0 ? undefined : "result");
   }, { concurrency: 2 })).subscribe();
@@ -128,7 +128,7 @@ Deno.test("a signal completes the stream after the running handler", async () =>
   const queue = bus.queue(unique("work"));
   await fill(queue, numbers(5));
   const [stop, slowly] = [new AbortController(), gate()];
-  const source = queue.consume({ signal: stop.signal });
+  const source = queue.consume({ signal: stop.signal, prefetch: 5 });
   const got = all(source.pipe(handle((m) => slowly.then(() => m.body))));
   await until(() => bus.stats().received === 5);
   stop.abort();
@@ -159,7 +159,7 @@ Deno.test("work that outlasts drainTimeout after take() goes back, and is report
   await using bus = await open({ drainTimeout: 100 });
   const queue = bus.queue(unique("work"));
   await fill(queue, numbers(2));
-  queue.consume().pipe(take(2), handle(() => gate())).subscribe();
+  queue.consume().pipe(take(2), handle(() => gate(), { concurrency: 2 })).subscribe();
   await until(() => bus.saw("stalled").length > 0);
   assert.match(bus.saw("stalled")[0].message, /Use the limit option/);
   await depthBecomes(queue, 2);

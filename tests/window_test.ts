@@ -91,8 +91,9 @@ Deno.test("a pipeline that acknowledges by hand gets a window of 256", async () 
   await using bus = await open();
   const queue = await queueOf(bus, numbers(300));
   using run = observe(queue.consume());
-  await until(() => run.values.length >= 256);
-  assert.deepEqual([await queue.depth(), bodies(run.values)], [44, numbers(256)]);
+  // The first message, which showed how the pipeline works, comes on top.
+  await until(() => run.values.length >= 257);
+  assert.deepEqual([await queue.depth(), bodies(run.values)], [43, numbers(257)]);
   await until(() => (run.values.forEach((m) => m.ack()), run.values.length === 300));
   assert.equal(healthOf(bus, queue).window, 256);
 });

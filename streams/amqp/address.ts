@@ -24,7 +24,7 @@ const FORM =
   /^(amqps?):\/\/(?:([^:]*)(?::(.*))?@)?(\[[\da-f:.]+\]|[\p{L}\d_.-]*)(?::(\d+))?(?:\/([^?/@]*|\/))?(?:\?([^@]*))?$/isu;
 
 /** A login that could as well be a host, then a vhost, a parameter or another host with an "@". */
-const AMBIGUOUS = /^[^:]*[/?,;]|^[^:]*:\d+[/?,;]|@.*[/?,;]/s;
+const AMBIGUOUS = /^[^:]*[/?,;]|^[^:]*:\d+[/?,;]|@[\p{L}\d_.:[\]-]*[/?,;]/u;
 
 const TLS_PARAMETERS =
   /^(cacertfile|certfile|keyfile|password|verify|failifnopeercert|servernameindication|depth|ssl.*)$/;

@@ -129,11 +129,6 @@ export class Topology {
   /** Creates or adopts an exchange. */
   async exchange(session: Session, spec: ExchangeSpec): Promise<Found> {
     const { name, type = spec.createAs, durable = true } = spec;
-    if (
-      !type && !this.#adopted.has(`Exchange ${name}`) && !await exists(session, "Exchange", name)
-    ) {
-      throw notFound("Exchange", name, "Create it, or give its type so that Warren can.");
-    }
     const wanted = { type: type ?? "fanout", durable, ...spec.arguments };
     return this.#declare(session, "Exchange", name, wanted, spec.type ? ["type"] : [], !!type);
   }
@@ -176,7 +171,8 @@ export class Topology {
     const asked = Object.fromEntries(explicit.map((setting) => [setting, wanted[setting]]));
     const settings = { ...this.#adopted.get(id) ?? wanted, ...asked };
     if (!await exists(session, kind, name)) {
-      if (this.#adopted.has(id) ? !this.#adopted.get(id) : !mayCreate) {
+      if (!mayCreate) throw notFound(kind, name, "Create it, or give its type so that Warren can.");
+      if (this.#adopted.has(id) && !this.#adopted.get(id)) {
         throw notFound(kind, name, "It was someone else's, so it is theirs to make again.");
       }
       await this.restoreParked(session, { name, settings });
@@ -191,7 +187,7 @@ export class Topology {
     const found = await inspect(session, kind, name, settings, explicit);
     const differs = !found ||
       Object.keys({ ...found, ...wanted }).some((it) => found[it] !== wanted[it]);
-    if (differs || !mayCreate) this.#adopted.set(id, found);
+    if (differs) this.#adopted.set(id, found);
     else this.#adopted.delete(id);
     return { name, settings: found };
   }

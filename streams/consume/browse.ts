@@ -37,6 +37,8 @@ export interface Look {
 /** A queue of this depth is quickly renewed, and a look at more than this is costly to follow. */
 const SMALL = 1000;
 const MAX_PENDING = 100;
+/** A quorum queue shuffles fetched messages if many more than this go back at once. */
+const MAX_RETURN = 25;
 
 export async function browse(look: Look): Promise<void> {
   const action = `read queue ${quote(look.queue)}`;
@@ -152,18 +154,21 @@ class Browser {
   /** Returns what is kept. Tells whether the queue then had it all back. */
   async #return(): Promise<boolean> {
     const { connection, queue } = this.#look;
-    if (this.#kept.size === 0) return true;
     const depth = async () => (await countsOf(connection.shared, queue))?.messageCount ?? Infinity;
-    const expected = await depth() + this.#kept.size;
-    for (const raw of this.#kept) this.#batcher.finish(raw.fields.deliveryTag, "return");
+    const kept = [...this.#kept];
     this.#kept.clear();
-    sendSettled(this.#channel, this.#batcher);
-    // The queue takes messages back in its own time, and the next look must find them there.
-    for (let tries = 0; tries < 100; tries++) {
-      if (await depth() >= expected) return true;
-      await sleep(10);
+    let allBack = true;
+    while (kept.length > 0) {
+      const some = kept.splice(0, MAX_RETURN);
+      const expected = await depth() + some.length;
+      for (const raw of some) this.#batcher.finish(raw.fields.deliveryTag, "return");
+      sendSettled(this.#channel, this.#batcher);
+      // The queue takes messages back in its own time, and the next look must find them there.
+      const deadline = performance.now() + (allBack ? 1000 : 50);
+      while (await depth() < expected && performance.now() < deadline) await sleep(2);
+      allBack &&= performance.now() < deadline;
     }
-    return false;
+    return allBack;
   }
 }
 

@@ -2,7 +2,6 @@
 //
 // Messages wait in the backlog as they came, since one may be small until it is decoded. The
 // intake also tells its channel what prefetch to have. It does no I/O of its own.
-import { setImmediate } from "node:timers/promises";
 import type { ConsumerChannel, Demand } from "../amqp/consumer_channel.ts";
 import { emit } from "../flow/claim.ts";
 import { during, type End, endOf } from "../flow/downstream.ts";
@@ -12,7 +11,7 @@ import { Deque } from "../support/deque.ts";
 import { checkIntegers } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
-import { mustYield } from "../support/time.ts";
+import { breather } from "../support/time.ts";
 import type { MaybePromise } from "../support/values.ts";
 import { ceiling, MAX_WEIGHT, nextSize, RateMeter } from "./sizing.ts";
 
@@ -211,21 +210,18 @@ export class Intake implements Demand {
     this.#emitting = true;
     const canGo = () => this.#backlog.size === 0 || this.#hasRoom();
     while (this.#backlog.size > 0) {
-      if (!canGo()) {
-        this.#inlet!.flushSoon();
-        await this.window.until(canGo);
-      } else if (mustYield()) await setImmediate();
-      else {
-        const pending = this.#emitFirst(this.#backlog.first!);
-        if (pending) await pending;
-      }
+      const pending = canGo() ? breather() ?? this.#emitFirst() : this.window.until(canGo);
+      if (!pending) continue;
+      this.#inlet!.flushSoon();
+      await pending;
     }
     this.#emitting = false;
     this.#inlet!.flushSoon();
   }
 
   /** A message stays in the backlog until it is decoded, so that it shares the backlog's fate. */
-  #emitFirst(arrival: Arrival): Promise<void> | void {
+  #emitFirst(): Promise<void> | void {
+    const arrival = this.#backlog.first!;
     const refuse = (error: unknown) => {
       if (this.#take(arrival)) this.#receiver.refuse(arrival.raw, error, arrival.inlet);
     };

@@ -12,8 +12,8 @@ const MAX_GROWTH = 16;
 export interface Load {
   /** How many messages its handlers can work on at once. */
   appetite: number;
-  /** How many it has lately finished in a millisecond. */
-  rate: number;
+  /** How many it finishes in a millisecond, if that has just been measured. */
+  rate: number | undefined;
   /** How many have been waiting for something other than a handler, such as a slow confirm. */
   awaiting: number;
   /** Milliseconds to the broker and back. */
@@ -35,7 +35,8 @@ export function ceiling(weight: number, appetite: number): number {
 export function nextSize(current: number, load: Load): number {
   const { rate, awaiting, roundTrip, weight } = load;
   const appetite = Math.max(1, load.appetite);
-  const ahead = Math.max(rate * (100 + 8 * roundTrip), Math.min(4 * awaiting, DEFAULT_WINDOW));
+  const flowing = rate === undefined ? current - appetite : rate * (100 + 8 * roundTrip);
+  const ahead = Math.max(flowing, Math.min(4 * awaiting, DEFAULT_WINDOW));
   const most = ceiling(weight, appetite);
   const ideal = Math.min(appetite + Math.floor(ahead), most);
   if (ideal > current && (appetite > current || ideal >= 1.5 * current)) {
@@ -46,7 +47,6 @@ export function nextSize(current: number, load: Load): number {
 
 /** Measures how fast messages are finished, over a window's worth of them or else a second. */
 export class RateMeter {
-  #rate = 0;
   #count = 0;
   #since = 0;
 
@@ -60,11 +60,10 @@ export class RateMeter {
   }
 
   /** No window can be got through in less than a round trip, however fast its handlers are. */
-  read(now: number, window: number, roundTrip: number): number {
-    const elapsed = now - this.#since;
-    if (this.#count < window && elapsed < 1000) return this.#rate;
-    this.#rate = this.#count / Math.max(elapsed, roundTrip, 0.01);
+  read(now: number, window: number, roundTrip: number): number | undefined {
+    const [count, elapsed] = [this.#count, now - this.#since];
+    if (count < window && elapsed < 1000) return undefined;
     this.restart(now);
-    return this.#rate;
+    return count / Math.max(elapsed, roundTrip, 0.01);
   }
 }

@@ -217,10 +217,10 @@ export class Subscription {
     this.attached = { connection: session.connection, queue };
     this.#bound.resolve();
     if (this.state === "starting") this.soundAt = new Date();
+    const limits = await this.#kind.open(queue, session);
     // What is still held from earlier channels counts, or each reconnect could add a windowful.
     await abortable(intake.window.until(intake.isHungry), this.#stopped.signal);
     await this.bus.returned(queue.name);
-    const limits = await this.#kind.open(queue, session);
     const channel = new ConsumerChannel(await session.channel(), {
       queue: queue.name,
       type: queue.settings?.["x-queue-type"],

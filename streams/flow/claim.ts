@@ -116,6 +116,10 @@ export function claim(own: Settlement | undefined, end?: End): Claim {
   const outer = emission?.claim ?? currentWork<Claim>()?.claim;
   const inLine = emission?.leadsTo(end) ?? false;
   const isResult = inLine && emission!.result !== undefined;
+  // A side pipeline that gets the delivery itself can't speak for the stage that it is bound for.
+  if (own && end && emission && !inLine && emission.ends[0].hasStage && outer!.owed.includes(own)) {
+    own = undefined;
+  }
   let made: Claim;
   if (!own) made = inLine ? claimInLine(emission!) : new Claim(outer?.holds ?? NONE);
   else if (isResult && !outer!.owed.includes(own)) {

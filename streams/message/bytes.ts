@@ -83,7 +83,7 @@ export class Writer {
     return this;
   }
 
-  shortText(text: string): this {
+  shortText(text: string, what = "a name"): this {
     const start = this.#reserve(1 + text.length);
     // Copying ASCII by hand is several times faster than calling the encoder.
     let i = 0;
@@ -95,7 +95,7 @@ export class Writer {
       this.bytes(fromText(text));
     }
     const size = this.length - start - 1;
-    if (size > 255) throw new RangeError("a name or property is longer than 255 bytes");
+    if (size > 255) throw new RangeError(`${what} is longer than 255 bytes`);
     this.#data[start] = size;
     return this;
   }

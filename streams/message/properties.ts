@@ -79,7 +79,7 @@ export function writeProperties(writer: Writer, properties: RawProperties): Writ
     if (name === "headers") writeTable(writer, value as Table);
     else if (name === "timestamp") writer.uint64(value as number);
     else if (name === "deliveryMode" || name === "priority") writer.uint(1, value as number);
-    else if (typeof value === "string") writer.shortText(value);
+    else if (typeof value === "string") writer.shortText(value, name);
     else throw new TypeError(`${name} must be a string`);
   });
   return writer;

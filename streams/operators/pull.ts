@@ -1,10 +1,9 @@
-import { setImmediate } from "node:timers/promises";
 import { emit } from "../flow/claim.ts";
 import { endOf } from "../flow/downstream.ts";
 import { DEFAULT_WINDOW, Hold, Window } from "../flow/hold.ts";
 import { checkIntegers } from "../support/errors.ts";
 import { Observable, type Subscriber } from "../support/rx.ts";
-import { mustYield } from "../support/time.ts";
+import { breather } from "../support/time.ts";
 import { isThenable } from "../support/values.ts";
 
 /** Options for {@link pull}. */
@@ -71,6 +70,7 @@ async function read<T>(
     emit(subscriber, end, value, new Hold(window));
     if (!window.hasRoom()) await window.until(window.hasRoom);
     // A source that nothing holds would otherwise starve heartbeats and timers.
-    if (mustYield()) await setImmediate();
+    const pause = breather();
+    if (pause) await pause;
   }
 }

@@ -9,7 +9,7 @@ import { Claim, claim, currentEmission } from "../flow/claim.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
 import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../flow/hold.ts";
 import { type Message, remember, settlementOf } from "../message/message.ts";
-import { invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
+import { hasCode, invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
 import { asyncScheduler, Observable, type OperatorFunction } from "../support/rx.ts";
 import type { Subscriber } from "../support/rx.ts";
@@ -49,7 +49,11 @@ class Scheduler<T> implements Owner<T>, Worker {
   readonly output: End;
   #stage = new Stage<T>({
     next: (value) => this.#receive(value),
-    error: (error: unknown) => this.#stop(() => this.subscriber.error(error)),
+    error: (error: unknown) => {
+      // A mistake in the pipeline must show at once, however long the accepted work takes.
+      if (hasCode(error, "UNTRACKED")) this.subscriber.error(error);
+      else this.#stop(() => this.subscriber.error(error));
+    },
     complete: () => this.#stop(() => this.subscriber.complete()),
   });
   #input = endOf(this.#stage);
@@ -183,8 +187,8 @@ class Scheduler<T> implements Owner<T>, Worker {
     this.subscriber.add(watching);
   }
 
-  #refusal({ claim }: Item<T>): WarrenError | undefined {
-    if (this.policy.latest && claim.own) {
+  #refusal({ value, claim }: Item<T>): WarrenError | undefined {
+    if (this.policy.latest && settlementOf(value)) {
       return invalid("handleLatest() drops values, so it refuses a Delivery. Use listen().");
     }
     if (this.#items <= MAX_WAITING || claim.holds.some((hold) => hold.slows)) return undefined;

@@ -1,6 +1,5 @@
-import { setImmediate } from "node:timers/promises";
 import type { Claim } from "../flow/claim.ts";
-import { MAX_DELAY, mustYield, sleep } from "../support/time.ts";
+import { breather, MAX_DELAY, sleep } from "../support/time.ts";
 
 /** Timers fire late. A call may make up this many milliseconds, or high rates couldn't be reached. */
 const SLACK = 5;
@@ -20,8 +19,8 @@ export class Throttle {
     // More results would only add to a publishing buffer that is full.
     const full = holds.find((hold) => hold.window.overflows > 0)?.window;
     if (full) return full.until(() => full.overflows === 0);
-    if (holds.length > 0 && mustYield()) return setImmediate();
-    if (this.#interval === 0) return undefined;
+    const pause = holds.length > 0 ? breather() : undefined;
+    if (pause || this.#interval === 0) return pause;
     const now = performance.now();
     if (now < this.#nextAt) {
       const { signal } = this.#stopped ??= new AbortController();

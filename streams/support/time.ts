@@ -47,12 +47,15 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 const TIME_SLICE = 10;
 let sliceEnd: number | undefined;
 
-/** Whether this turn of the event loop has run so long that sockets and signals should get theirs. */
-export function mustYield(): boolean {
-  if (sliceEnd !== undefined) return performance.now() > sliceEnd;
-  sliceEnd = performance.now() + TIME_SLICE;
-  setImmediate(() => sliceEnd = undefined);
-  return false;
+/** If this turn of the event loop has run long, a promise that lets sockets and timers have theirs. */
+export function breather(): Promise<void> | undefined {
+  if (sliceEnd === undefined) {
+    sliceEnd = performance.now() + TIME_SLICE;
+    setImmediate(() => sliceEnd = undefined);
+  } else if (performance.now() > sliceEnd) {
+    // The first may come in this same turn.
+    return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
+  }
 }
 
 /** Lets one wait for conditions on some state, whose owner calls `check` when it changes. */
