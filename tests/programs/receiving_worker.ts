@@ -1,0 +1,2 @@
+// A Worker that answers each buffer that it is handed with its size.
+self.onmessage = ({ data }) => self.postMessage(data.byteLength);
