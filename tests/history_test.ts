@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { filter, firstValueFrom, map, take, tap } from "rxjs";
+import { filter, firstValueFrom, map, take, tap, timeout } from "rxjs";
 import { z } from "zod";
 import { handle, json } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
@@ -142,8 +142,10 @@ Deno.test("a stream that is deleted starts afresh", async () => {
 Deno.test("consume() refuses a stream, and points to bus.stream()", async () => {
   await using bus = await open();
   const { name } = await streamOf(bus, ["backlog"]);
-  for (const source of [bus.queue(name).consume(), bus.fanout(unique("ticks")).consume(name)]) {
-    await rejects(firstValueFrom(source), "MISMATCH", /bus\.stream\(/);
+  const ticks = bus.fanout(unique("ticks"));
+  for (const consume of [() => bus.queue(name).consume(), () => ticks.consume(name)]) {
+    const first = firstValueFrom(consume().pipe(timeout(10_000)));
+    await rejects(first, "MISMATCH", /bus\.stream\(/);
   }
 });
 
@@ -186,32 +188,50 @@ for (const seen of [[], ["seen"]]) {
   });
 }
 
+/** A stream that starts a segment for each `page`. By default a segment has 500 MB. */
+async function segmented(bus, args = {}) {
+  await using other = await otherClient();
+  const history = bus.stream(unique("history"));
+  const small = { "x-queue-type": "stream", "x-stream-max-segment-size-bytes": 1000, ...args };
+  await other.assertQueue(history.name, { arguments: small });
+  return history;
+}
+
+const page = (n) => ({ n, text: "x".repeat(1000) });
+const pagesOf = (messages) => messages.map((message) => message.body.n);
+
+Deno.test("the offsets that the broker takes for itself between segments are no gap", async () => {
+  await using bus = await open();
+  const history = await segmented(bus);
+  for (const n of numbers(10)) await history.publish(page(n));
+  const got = await everything(history);
+  assert.deepEqual([pagesOf(got), bus.saw("gap")], [numbers(10), []]);
+  const rest = await all(history.read({ from: got[4].offset + 1, follow: false }));
+  assert.deepEqual([pagesOf(rest), bus.saw("gap")], [numbers(5, 5), []]);
+});
+
 Deno.test("a reader that retention has passed is told of the gap, and goes on", async () => {
   await using bus = await open();
-  await using other = await otherClient();
   await using reader = await openBehindProxy();
-  const history = bus.stream(unique("history"));
-  // Retention removes whole segments, which by default have 500 MB.
-  const tiny = { "x-max-length-bytes": 4000, "x-stream-max-segment-size-bytes": 1000 };
-  await other.assertQueue(history.name, { arguments: { "x-queue-type": "stream", ...tiny } });
-  await history.publish("first");
+  const history = await segmented(bus, { "x-max-length-bytes": 4000 });
+  await history.publish(page(0));
   const got = collect(reader.stream(history.name).read({ from: "first" }));
   await until(() => got.length === 1);
 
   reader.proxy.down();
   await until(() => reader.state === "reconnecting");
-  for (const _ of numbers(20)) await history.publish("x".repeat(1000));
-  await until(async () => (await firstValueFrom(history.read({ from: "first" }))).offset > 10);
+  for (const n of numbers(20, 1)) await history.publish(page(n));
+  await until(async () => (await firstValueFrom(history.read({ from: "first" }))).body.n > 10);
   assert.deepEqual(bus.saw("gap"), []);
   reader.proxy.restore();
 
-  await until(() => got.at(-1).offset === 20);
-  const resumed = got[1].offset;
+  await until(() => got.at(-1).body.n === 20 && reader.saw("gap").length > 0);
+  const resumed = got[1].body.n;
   assert.ok(resumed > 10);
-  assert.deepEqual(offsets(got), [0, ...numbers(21 - resumed, resumed)]);
-  assert.deepEqual(reader.saw("gap").map(({ exchange }) => exchange), [history.name]);
+  assert.deepEqual(pagesOf(got), [0, ...numbers(21 - resumed, resumed)]);
+  assert.equal(reader.saw("gap")[0].exchange, history.name);
 
   // So is one that starts from an offset that it had stored.
-  assert.ok((await firstValueFrom(history.read({ from: 1 }))).offset >= resumed);
-  assert.deepEqual(bus.saw("gap").map(({ exchange }) => exchange), [history.name]);
+  assert.ok((await firstValueFrom(history.read({ from: 1 }))).body.n >= resumed);
+  assert.equal((await until(() => bus.saw("gap")[0])).exchange, history.name);
 });

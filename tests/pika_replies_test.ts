@@ -40,7 +40,7 @@ await_replies(3)
 for properties, body in replies:
     show([repr(properties.correlation_id), int(body)])`,
     );
-    assert.deepEqual(shown, [["'first'", 9], ["b'\\xff\\x00raw'", 16], [shown[2]?.[0], 25]]);
+    assert.deepEqual(shown, [["'first'", 9], ["b'\\xff\\x00raw'", 16], ["None", 25]]);
     await until(() => bus.stats().acknowledged === 3);
     assert.deepEqual(bus.seen, []);
   });

@@ -18,8 +18,9 @@ Deno.test("a request gets its reply as a message, and is acknowledged", async ()
   assert.deepEqual(reply.body, { pair: "EUR/USD", rate: 1.0855 });
   assert.equal(reply.properties.contentType, "application/json");
   await until(() => worker.stats().acknowledged === 1);
+  assert.deepEqual([worker.seen, caller.seen], [[], []]);
   await worker.close();
-  assert.deepEqual([await caller.queue(name).depth(), worker.seen, caller.seen], [0, [], []]);
+  assert.equal(await caller.queue(name).depth(), 0);
 });
 
 Deno.test("each of many requests gets its own reply, whatever the order of the answers", async () => {

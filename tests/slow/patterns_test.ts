@@ -80,14 +80,15 @@ Deno.test("delayed messages, and deliveries that wait for a retry, outlive kill 
   const got = arrivals(reminders.consume(unique("q"), { keys: "due.*" }));
   const failFirst = () => assert.ok(tries.length > 1);
   const tries = arrivals(emails.consume(), failFirst, { retryLater: [8000] });
-  await reminders.publish(0, { key: "unheard", delay: 1 });
-  await bus.ready();
-  await queuesMature();
-
   await emails.publish("hello");
   await until(() => tries.length === 1 && bus.health().subscriptions.every((s) => !s.unfinished));
   // The first is due while the broker is down, and the second after it is back.
-  const delays = [2000, 14_000];
+  const delays = [1000, 10_000];
+  for (const delay of delays) {
+    await reminders.publish("makes the queues", { key: "unheard", delay });
+  }
+  await queuesMature();
+
   const start = Date.now();
   {
     await using publisher = await open({}, broker.url);
