@@ -4,6 +4,7 @@ import {
   type HeaderValue,
   type Message,
   type MessageHeaders,
+  type MessageParts,
   restoreMessage,
   text,
 } from "../mod.ts";
@@ -23,6 +24,7 @@ const FIELDS: Fields = {
   encoding: "string",
   body: "any",
   source: "string",
+  wire: "string",
 };
 
 const PROPERTIES: Fields = {
@@ -47,25 +49,40 @@ const TYPES: Record<string, [description: string, test: (value: unknown) => bool
   string: ["a string", (value) => typeof value === "string"],
   short: [
     "a string of at most 255 bytes",
-    (value) => typeof value === "string" && Buffer.byteLength(value) <= 255,
+    (value) => typeof value === "string" && Buffer.byteLength(value.replace(RAW, "?")) <= 255,
   ],
 };
+
+/** A lone surrogate that stands for one byte which isn't UTF-8. */
+const RAW = /[\udc80-\udcff]/gu;
+const NO_BODY = new Uint8Array();
 
 const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
 
 export function toRecord(message: Message<Uint8Array>, reason?: string): string {
-  const { exchange, key, id, timestamp, redelivered, headers, properties } = message;
+  const { exchange, key, id, timestamp, redelivered, headers, properties, wire } = message;
   return JSON.stringify({
     exchange,
     key,
     id,
-    timestamp: timestamp?.toJSON() ?? undefined,
+    timestamp,
     redelivered,
     reason,
     headers: mapValues(headers, tag),
     properties,
+    wire: restores({ id, timestamp, headers, properties }, wire) ? undefined : wire.toBase64(),
     ...bodyFields(Buffer.from(message.bytes), properties.contentType ?? ""),
   });
+}
+
+/** Whether the readable fields alone give back these exact bytes. */
+function restores(parts: MessageParts, wire: Uint8Array): boolean {
+  try {
+    return Buffer.compare(restoreMessage(NO_BODY, parts).wire, wire) === 0;
+  } catch {
+    // A header holds something that only another client can write, such as NaN.
+    return false;
+  }
 }
 
 function bodyFields(data: Buffer, contentType: string): Fields {
@@ -101,7 +118,18 @@ export function fromRecord(line: string): Message<Uint8Array> {
     timestamp: timestamp === undefined ? undefined : toDate(timestamp),
     headers: mapValues(headers, untag) as MessageHeaders,
     properties: { contentType, ...record.properties },
+    wire: record.wire === undefined ? undefined : wireOf(record.wire),
   });
+}
+
+function wireOf(base64: string): Uint8Array {
+  try {
+    const wire = Uint8Array.fromBase64(base64);
+    restoreMessage(NO_BODY, { wire });
+    return wire;
+  } catch {
+    throw new Error('"wire" is damaged. Leave it out to send the other fields alone');
+  }
 }
 
 interface Parsed {
@@ -114,6 +142,7 @@ interface Parsed {
   encoding?: string;
   body?: unknown;
   source?: string;
+  wire?: string;
 }
 
 function parseRecord(line: string): Parsed {
@@ -162,6 +191,8 @@ function parseExactly(json: string): unknown {
 /** Wraps a header value that JSON has no type for. */
 function tag(value: unknown): unknown {
   if (typeof value === "bigint") return { $int64: `${value}` };
+  if (Object.is(value, -0)) return { $double: "-0" };
+  if (typeof value === "number" && !Number.isFinite(value)) return { $double: `${value}` };
   if (value instanceof Date) return { $timestamp: value };
   if (value instanceof Uint8Array) return { $bytes: Buffer.from(value).toString("base64") };
   if (Array.isArray(value)) return value.map(tag);
@@ -174,6 +205,9 @@ function untag(value: unknown): HeaderValue {
   if (Array.isArray(value)) return value.map(untag);
   if (!isObject(value)) return value as HeaderValue;
   if ("$int64" in value) return BigInt(value.$int64 as string);
+  if ("$double" in value) return Number(value.$double);
+  // A recording without `wire` holds this for a time that a Date can't, and the time is lost.
+  if (value.$timestamp === null) return null;
   if ("$timestamp" in value) return toDate(value.$timestamp as string);
   if ("$bytes" in value) return Uint8Array.fromBase64(value.$bytes as string);
   return mapValues(isObject(value.$table) ? value.$table : value, untag) as MessageHeaders;
@@ -181,7 +215,7 @@ function untag(value: unknown): HeaderValue {
 
 function toDate(iso: string): Date {
   const date = new Date(iso);
-  if (/^[+\d]\d{3,}-\d\d-\d\d/.test(iso) && date.getTime() >= 0) return date;
+  if (/^[-+\d]\d{3,}-\d\d-\d\d/.test(iso) && !Number.isNaN(date.getTime())) return date;
   throw new Error(`"${iso}" isn't a time such as 2030-01-31T12:00:00Z`);
 }
 
