@@ -173,7 +173,7 @@ Deno.test("attempts can wait out an outage, and give up on other errors", async 
 Deno.test("after share(), a delivery waits for both branches, and a failure wins", async () => {
   await using bus = await open();
   const queue = await filledQueue(bus, numbers(3));
-  const shared = queue.consume().pipe(share());
+  const shared = queue.consume({ prefetch: 3 }).pipe(share());
   const slowly = gate();
   const quick = collect(shared.pipe(handle((m) => m.body)));
   shared.pipe(handle(async (m) => {

@@ -2,44 +2,52 @@ import assert from "node:assert/strict";
 import { setImmediate } from "node:timers/promises";
 import * as fc from "fast-check";
 import { WarrenError } from "@warren/rx";
-import { Letter } from "../streams/letter.ts";
-import { Outbox } from "../streams/outbox.ts";
+import { Outbox } from "../streams/publish/outbox.ts";
+import { OutgoingMessage } from "../streams/publish/outgoing.ts";
 import { manualTimers } from "./support/timers.ts";
 
 const RUNS = { seed: 1, numRuns: 400 };
 
 /** An outbox in terms of plain notes. `on` hears of each `declare`, `send` and `finish`. */
 function outboxOf(on, bufferBytes = Infinity) {
-  const outbox = new Outbox(bufferBytes, () => {}, () => 0);
-  const [letters, notes] = [new Map(), new Map()];
+  const outbox = new Outbox(bufferBytes, () => {});
+  const [messages, notes] = [new Map(), new Map()];
   return {
-    add(note, gate) {
+    add(note, encoded) {
       const { to } = note;
-      const destination = { id: to, label: to, exchange: to, ...to === "queue" && { queue: to } };
+      const destination = {
+        id: to,
+        name: to,
+        label: to,
+        exchange: to,
+        ...to === "queue" && { queue: to },
+      };
       const onFinish = (error) => on.finish(note, error);
-      const letter = new Letter(destination, "", new Uint8Array(note.size), {}, onFinish);
-      letter.mandatory = note.kind === "mandatory";
-      letters.set(note, letter);
-      notes.set(letter, note);
-      outbox.add(letter, undefined, gate);
+      const message = new OutgoingMessage(destination, onFinish);
+      const payload = { key: "", content: new Uint8Array(note.size), properties: {} };
+      message.mandatory = note.kind === "mandatory";
+      messages.set(note, message);
+      notes.set(message, note);
+      outbox.add(message, encoded?.then(() => payload) ?? payload);
     },
+    redeclare: (to) => outbox.redeclare([to]),
     connect: () =>
       outbox.connect({
         declare: (destination) => on.declare(destination.id),
-        send: (letter) => on.send(notes.get(letter)),
+        send: (message) => on.send(notes.get(message)),
       }),
     answer(note, accepted, routed) {
-      letters.get(note).routed = routed;
-      outbox.answered(letters.get(note), accepted);
+      messages.get(note).routed = routed;
+      outbox.answered(messages.get(note), accepted);
       outbox.pump();
     },
     disconnect(unanswered, error) {
       outbox.disconnect();
-      outbox.takeBack(unanswered.map((note) => letters.get(note)), error);
+      outbox.takeBack(unanswered.map((note) => messages.get(note)), error);
     },
-    abort: (note, error) => outbox.finish(letters.get(note), error),
+    abort: (note, error) => outbox.finish(messages.get(note), error),
     close: (error) => outbox.close(error),
-    load: () => ({ letters: outbox.size, bytes: outbox.bytes }),
+    load: () => ({ messages: outbox.size, bytes: outbox.bytes }),
     published: () => outbox.counts.published,
   };
 }
@@ -49,10 +57,19 @@ const weighted = (weights) =>
 
 function scripts(upsets, kinds) {
   const step = fc.record({
-    action: weighted({ add: 10, confirm: 5, declare: 6, timer: 4, connect: 3, bind: 1, ...upsets }),
+    action: weighted({
+      add: 10,
+      confirm: 5,
+      declare: 6,
+      timer: 4,
+      connect: 3,
+      encode: 1,
+      subscribe: 1,
+      ...upsets,
+    }),
     choice: fc.nat(10),
     to: weighted({ exchange: 5, queue: 5, missing: kinds ? 1 : 0 }),
-    kind: weighted({ plain: 10, gated: 1, ...kinds }),
+    kind: weighted({ plain: 10, "slow to encode": 1, ...kinds }),
     size: fc.nat(100),
   });
   return fc.array(step, { maxLength: 80, size: "max" });
@@ -64,14 +81,18 @@ const badKinds = { poison: 1, unencodable: 1, mandatory: 1 };
 /** Plays a script. Then the broker behaves until all is done, unless the outbox is to be closed. */
 async function play(script, { close = false } = {}) {
   using timers = manualTimers();
-  const [notes, faults, gates] = [[], [], []];
+  const [notes, faults, encodings] = [[], [], []];
   const declaring = [];
+  // By destination: how many subscriptions have been made, and how many a declaration has waited for.
+  const [subscribed, bound] = [{ exchange: 0, queue: 0, missing: 0 }, {}];
   // What is unanswered on the open channel, and the destinations that were declared on it.
   let channel;
   const expect = (truth, rule) => truth || faults.push(rule);
   const outbox = outboxOf({
     declare: (to) =>
-      new Promise((resolve, reject) => declaring.push({ to, on: channel, resolve, reject })),
+      new Promise((resolve, reject) =>
+        declaring.push({ to, seen: subscribed[to], on: channel, resolve, reject })
+      ),
     send(note) {
       if (note.kind === "unencodable") {
         note.doomed = true;
@@ -81,7 +102,11 @@ async function play(script, { close = false } = {}) {
       const overtaken = notes.slice(0, note.n).filter((other) => other.to === note.to);
       if (overtaken.some(waits)) note.overtook = true;
       expect(waits(note), `${note.n} was sent needlessly`);
-      expect(!note.gated, `${note.n} was sent before its subscription was bound`);
+      expect(!note.encoding, `${note.n} was sent before it was encoded`);
+      expect(
+        bound[note.to] >= note.subscribers,
+        `${note.n} was sent before a subscription was bound`,
+      );
       expect(channel.declared.has(note.to), `${note.n} was sent to what isn't declared`);
       channel.sent.push(note);
     },
@@ -105,12 +130,17 @@ async function play(script, { close = false } = {}) {
   const actions = {
     add({ to, kind, size }) {
       if (to === "queue" && kind === "mandatory") kind = "plain";
-      const note = { n: notes.length, to, kind, size, ends: [], gated: kind === "gated" };
+      const note = { n: notes.length, to, kind, size, ends: [], subscribers: subscribed[to] };
+      note.encoding = kind === "slow to encode";
       notes.push(note);
-      const gate = note.gated ? new Promise((resolve) => gates.push(resolve)) : undefined;
-      outbox.add(note, gate?.then(() => note.gated = false));
+      const encoded = note.encoding ? new Promise((resolve) => encodings.push(resolve)) : undefined;
+      outbox.add(note, encoded?.then(() => note.encoding = false));
     },
-    bind: () => gates.shift()?.(),
+    encode: () => encodings.shift()?.(),
+    subscribe({ to }) {
+      subscribed[to]++;
+      outbox.redeclare(to);
+    },
     confirm({ choice }) {
       const note = takeAnswerable(choice);
       if (note) {
@@ -124,9 +154,10 @@ async function play(script, { close = false } = {}) {
       if (note) outbox.answer(note, returned, !returned);
     },
     declare() {
-      const { to, on, resolve, reject } = declaring.shift() ?? {};
+      const { to, seen, on, resolve, reject } = declaring.shift() ?? {};
       if (to === "missing") return reject(new WarrenError("NOT_FOUND", "There is none."));
       on?.declared.add(to);
+      if (to) bound[to] = Math.max(bound[to] ?? 0, seen);
       resolve?.();
     },
     failDeclare: () => declaring.shift()?.reject(new Error("Channel closed")),
@@ -153,15 +184,17 @@ async function play(script, { close = false } = {}) {
   await perform({ action: "connect" });
   for (const step of script) await perform(step);
   if (close) outbox.close(new WarrenError("UNCONFIRMED", "The bus closed."));
-  for (let rounds = 0; outbox.load().letters > 0; rounds++) {
+  for (let rounds = 0; outbox.load().messages > 0; rounds++) {
     assert.ok(rounds < 500, "some message never finishes");
-    for (const action of ["connect", "bind", "declare", "timer", "confirm", "blame"]) {
+    for (const action of ["connect", "encode", "declare", "timer", "confirm", "blame"]) {
       actions[action]({ choice: 0 });
     }
     await setImmediate();
   }
+  // What was aborted in flight takes its memory until the channel is done with it.
+  drop(new Error("Socket closed"));
   assert.deepEqual(faults, []);
-  assert.deepEqual(outbox.load(), { letters: 0, bytes: 0 });
+  assert.deepEqual(outbox.load(), { messages: 0, bytes: 0 });
   assert.equal(outbox.published(), notes.filter((note) => note.ends[0] === "confirmed").length);
   return { notes, timers: timers.size };
 }
@@ -211,8 +244,8 @@ Deno.test("what no window bounds stays within bufferBytes, but one large message
       } catch (error) {
         assert.deepEqual([error.code, outbox.load()], ["BUFFER_FULL", before]);
       }
-      const { letters, bytes } = outbox.load();
-      assert.ok(letters === 1 || (letters > 1 && bytes <= 5000));
+      const { messages, bytes } = outbox.load();
+      assert.ok(messages === 1 || (messages > 1 && bytes <= 5000));
     }
   });
   return fc.assert(property, { ...RUNS, numRuns: 100 });

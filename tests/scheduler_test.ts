@@ -1,9 +1,8 @@
 import assert from "node:assert/strict";
-import { setImmediate } from "node:timers/promises";
 import * as fc from "fast-check";
 import { map, merge, mergeAll, Observable, share } from "rxjs";
 import { handle, handleBatch, handleLatest } from "@warren/rx";
-import { numbers } from "./support/helpers.ts";
+import { numbers, until } from "./support/helpers.ts";
 import { manualSource } from "./support/source.ts";
 import { manualTimers } from "./support/timers.ts";
 
@@ -39,7 +38,7 @@ async function play(script, prefetch, build, send = "deliver") {
   const run = { tasks: [], running: [], faults: [], ended: undefined, stopped: false };
   // Operators catch what a handler throws, so a broken rule is noted and raised afterwards.
   run.expect = (truth, rule) => truth || run.faults.push(rule);
-  const source = manualSource(prefetch, (task, outcome) => {
+  const source = manualSource({ prefetch, durable: send === "deliver" }, (task, outcome) => {
     run.expect(!task.outcome, `${task.n} was settled twice`);
     run.expect(!task.lost, `${task.n} was settled on a lost channel`);
     Object.assign(task, { outcome, passedWhenSettled: [...task.passed] });
@@ -53,7 +52,7 @@ async function play(script, prefetch, build, send = "deliver") {
       if (run.stopped || source.places() >= prefetch) return;
       const task = { n: run.tasks.length, key, failures, style, passed: [], failed: {}, alone: {} };
       run.tasks.push(task);
-      source[send](task);
+      source.deliver(task);
     },
     finish: ({ choice }) => run.running[choice % run.running.length]?.finish(),
     timer: ({ choice }) => timers.fire(choice),
@@ -72,7 +71,7 @@ async function play(script, prefetch, build, send = "deliver") {
   };
   const perform = async (step) => {
     actions[step.action](step);
-    await setImmediate();
+    await source.quiet();
     for (const { tasks, signal } of run.running) {
       const unwanted = !!run.unsubscribed || tasks.every((task) => task.lost);
       run.expect(signal.aborted === unwanted, `the signal of ${tasks[0].n} is wrong`);
@@ -81,7 +80,7 @@ async function play(script, prefetch, build, send = "deliver") {
   };
 
   for (const step of script) await perform(step);
-  source.messages.complete();
+  source.complete();
   for (let steps = 0; run.running.length + timers.size > 0; steps++) {
     assert.ok(steps < 2000, "the work never ends");
     await perform({ action: run.running.length > 0 ? "finish" : "timer", choice: 0 });
@@ -254,15 +253,19 @@ Deno.test("handleLatest always starts on a key's newest value, ends on its last,
   return fc.assert(property, RUNS);
 });
 
-Deno.test("a large batch in which every value is bad is parked to the last", () => {
+Deno.test("a large batch in which every value is bad is parked to the last", async () => {
   const insert = () => {
     throw new Error("no such table");
   };
   for (const size of [1000, 2000, 5000]) {
     const reasons = [];
-    const source = manualSource(size, (_body, outcome) => reasons.push(outcome.reason));
+    const source = manualSource(
+      { prefetch: size },
+      (_body, outcome) => reasons.push(outcome.reason),
+    );
     source.messages.pipe(handleBatch(insert, { size, attempts: 1 })).subscribe();
     numbers(size).forEach(source.deliver);
+    await until(() => reasons.length === size && source.holds() === 0);
     assert.deepEqual([reasons.length, source.holds()], [size, 0]);
     assert.deepEqual(new Set(reasons), new Set(["no such table"]));
   }

@@ -3,7 +3,7 @@ import type { Socket } from "node:net";
 import { Writer } from "../message/bytes.ts";
 import { type RawProperties, writeProperties } from "../message/properties.ts";
 import type { Channel } from "./connection.ts";
-import { BASIC, HEADER_FRAME, takeOver } from "./internals.ts";
+import { BASIC, frameMaxOf, HEADER_FRAME, takeOver } from "./internals.ts";
 
 const [METHOD_FRAME, BODY_FRAME, FRAME_END, PUBLISH] = [1, 3, 206, 40];
 /** What a frame takes beyond its payload. */
@@ -27,8 +27,8 @@ export class PublishWriter {
   #closed = false;
 
   constructor(channel: Channel) {
-    const { socket, number, frameMax } = takeOver(channel);
-    [this.#socket, this.#number, this.#maxPayload] = [socket, number, frameMax - FRAME_OVERHEAD];
+    ({ socket: this.#socket, number: this.#number } = takeOver(channel));
+    this.#maxPayload = frameMaxOf(channel) - FRAME_OVERHEAD;
     // Its number will be another channel's.
     channel.on("close", () => this.#closed = true);
   }

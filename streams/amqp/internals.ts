@@ -30,11 +30,15 @@ export function serverVersion(model: ChannelModel): number[] {
   return version.split(".").map((part) => parseInt(part));
 }
 
+export function frameMaxOf(channel: Channel): number {
+  return (channel as unknown as { connection: Internals }).connection.frameMax;
+}
+
 /** What it takes to write a channel's frames, and keep its confirms, without amqplib. */
-export function takeOver(channel: Channel): { socket: Socket; number: number; frameMax: number } {
+export function takeOver(channel: Channel): { socket: Socket; number: number } {
   channel.removeAllListeners("ack").removeAllListeners("nack");
   const { connection, ch } = channel as unknown as { connection: Internals; ch: number };
-  return { socket: connection.stream, number: ch, frameMax: connection.frameMax };
+  return { socket: connection.stream, number: ch };
 }
 
 /**

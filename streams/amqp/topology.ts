@@ -3,10 +3,12 @@
 // AMQP can't ask what a queue or exchange is like, but a refused declaration names one difference.
 // So declaring again, with each difference put right, ends with the settings that it really has.
 // Those are remembered: what was adopted and then deleted comes back as it was, or not at all.
+import { Buffer } from "node:buffer";
 import { quote, WarrenError } from "../support/errors.ts";
 import type { Channel, Connection, Session } from "./connection.ts";
 import { type Arguments, type Binding, type ExchangeSpec, parkedSpec } from "./declarations.ts";
 import type { QueueSpec } from "./declarations.ts";
+import { frameMaxOf } from "./internals.ts";
 import { replyCode, replyText } from "./refusals.ts";
 
 export type Kind = "Queue" | "Exchange";
@@ -51,9 +53,21 @@ export function notFound(kind: Kind, name: string, advice = "Check the name and 
   return new WarrenError("NOT_FOUND", `There is no ${describe(kind, name)}. ${advice}`);
 }
 
+/** The broker answers a frame that is too large by closing the connection. JSON is about as long. */
+function fitting(channel: Channel, args: Arguments = {}): Arguments {
+  const json = JSON.stringify(args, (_, value) => typeof value === "bigint" ? 2 ** 53 : value);
+  const most = Math.min(frameMaxOf(channel), 65_536) - 1024;
+  if (Buffer.byteLength(json) <= most) return args;
+  throw new WarrenError("REJECTED", `Arguments take more than frame_max allows (${most} bytes).`);
+}
+
 function assert(channel: Channel, kind: Kind, name: string, settings: Settings): Promise<unknown> {
   const { type, durable, auto_delete, internal, ...args } = settings;
-  const options = { durable: !!durable, autoDelete: !!auto_delete, arguments: args };
+  const options = {
+    durable: !!durable,
+    autoDelete: !!auto_delete,
+    arguments: fitting(channel, args),
+  };
   return kind === "Queue"
     ? channel.assertQueue(name, options)
     : channel.assertExchange(name, type as string, { ...options, internal: !!internal });
@@ -230,6 +244,9 @@ export async function changeBindings(
 ): Promise<void> {
   const action = `${verb} ${describe(kind, name)} and exchange ${quote(exchange)}`;
   for (const { key, headers } of bindings) {
-    await session.ask(action, (it) => it[`${verb}${kind}`](name, exchange, key, headers));
+    await session.ask(
+      action,
+      (it) => it[`${verb}${kind}`](name, exchange, key, fitting(it, headers)),
+    );
   }
 }

@@ -164,7 +164,7 @@ class Browser {
       for (const raw of some) this.#batcher.finish(raw.fields.deliveryTag, "return");
       sendSettled(this.#channel, this.#batcher);
       // The queue takes messages back in its own time, and the next look must find them there.
-      const deadline = performance.now() + (allBack ? 1000 : 50);
+      const deadline: number = performance.now() + (allBack ? 1000 : 50);
       while (await depth() < expected && performance.now() < deadline) await sleep(2);
       allBack &&= performance.now() < deadline;
     }

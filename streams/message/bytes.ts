@@ -71,7 +71,7 @@ export class Writer {
   }
 
   uint64(value: number | bigint): this {
-    if (typeof value === "number" && value >= 0) return this.uint(2, 0).uint(6, value);
+    if (value >= 0 && value < 2 ** 48) return this.uint(2, 0).uint(6, Number(value));
     const at = this.#reserve(8);
     this.#data.writeBigUInt64BE(BigInt.asUintN(64, BigInt(value)), at);
     return this;

@@ -65,48 +65,44 @@ function historian(
   const receiver = reader(owner, intake, decoder, StreamMessage);
   /** The offset that should come next, once that is known. */
   let expected = typeof from === "number" ? from : undefined;
-  /** Whether the next message is the first of a new consumer. */
-  let resuming = false;
   /** The offset after the last message to read. */
   let end = Infinity;
-  const reach = (raw: RawMessage) => {
-    if (offsetOf(raw) + 1 >= end) intake.remaining = Math.min(intake.remaining, 1);
+  const isLast = (raw: RawMessage) => offsetOf(raw) + 1 >= end;
+  // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
+  const checkRetention = async (session: Session, wanted: number) => {
+    const first = await probe(session, owner.wiring.name, "first") ?? 0;
+    if (first <= wanted) return wanted;
+    owner.reportGap(`the stream's retention has dropped offsets ${wanted} to ${first - 1}`);
+    return first;
   };
 
   return {
     ...receiver,
     async open({ name }, session) {
+      if (expected !== undefined) expected = await checkRetention(session, expected);
       if (owner.state !== "starting" || (follow && from !== "next")) return NO_LIMITS;
-      const next = await nextOffset(session, name);
+      const next = 1 + (await probe(session, name, "last") ?? -1);
       if (from === "next") expected = next;
       if (follow) return NO_LIMITS;
       end = next;
-      const empty = from instanceof Date
-        ? await nextOffset(session, name, from) === 0
-        : (expected ?? 0) >= end;
-      if (empty) intake.complete();
+      const start = from instanceof Date ? await probe(session, name, from) ?? end : expected ?? 0;
+      if (start >= end) intake.complete();
       return NO_LIMITS;
     },
-    arguments() {
-      resuming = true;
-      return { "x-stream-offset": position(expected ?? from) };
-    },
+    arguments: () => ({ "x-stream-offset": position(expected ?? from) }),
     arrived(raw) {
-      const offset = offsetOf(raw);
-      if (resuming && offset > (expected ?? Infinity)) {
-        owner.reportGap(`the stream's retention has dropped offsets ${expected} to ${offset - 1}`);
-      }
-      resuming = false;
-      expected = offset + 1;
-      owner.soundAt = new Date();
+      if (offsetOf(raw) > (expected ?? Infinity)) {
+        checkRetention(owner.attached!.connection.shared, expected!).catch(() => {});
+      } else owner.soundAt = new Date();
+      expected = offsetOf(raw) + 1;
     },
     accept(raw, body, inlet) {
-      reach(raw);
+      if (isLast(raw)) intake.remaining = Math.min(intake.remaining, 1);
       return receiver.accept(raw, body, inlet);
     },
     refuse(raw, error, inlet) {
       receiver.refuse(raw, error, inlet);
-      if (offsetOf(raw) + 1 >= end) intake.complete();
+      if (isLast(raw)) intake.complete();
     },
   };
 }
@@ -116,23 +112,21 @@ function position(from: string | number | Date): unknown {
   return typeof from === "number" ? { "!": "long", value: from } : from;
 }
 
-/**
- * AMQP can't ask where a stream ends, so this reads its last chunk, and gives the offset after
- * that. Given a time, it reads one message, and so gives 0 if there is none since then.
- */
-function nextOffset(session: Session, stream: string, since?: Date): Promise<number> {
+/** AMQP can't ask for the offset of a stream's first or last message, or of a time, so this reads it. */
+function probe(session: Session, stream: string, at: string | Date): Promise<number | undefined> {
   return session.ask(`read stream ${quote(stream)}`, async (channel) => {
-    let next = 0;
-    await channel.prefetch(since ? 1 : 65_535);
+    let offset: number | undefined;
+    // "last" starts at the last chunk, which may hold many messages.
+    await channel.prefetch(at === "last" ? 65_535 : 1);
     const { consumerTag } = await channel.consume(stream, (message) => {
-      if (message) next = offsetOf(message as unknown as RawMessage) + 1;
-    }, { arguments: { "x-stream-offset": position(since ?? "last") } });
-    // The chunk is sent before the answer to a later request, unless the stream is on another node.
+      if (message) offset = offsetOf(message as unknown as RawMessage);
+    }, { arguments: { "x-stream-offset": position(at) } });
+    // Messages are sent before the answer to a later request, unless the stream is on another node.
     await channel.prefetch(1);
-    for (let waited = 0; next === 0 && waited < 100; waited += 20) await sleep(20);
+    for (let waited = 0; offset === undefined && waited < 100; waited += 20) await sleep(20);
     await channel.cancel(consumerTag);
-    // Closing would do as well, but the channel goes on to read, and must have nothing unsettled.
-    if (next > 0) channel.ackAll();
-    return next;
+    // The channel goes on to other work, and must have nothing unsettled.
+    if (offset !== undefined) channel.ackAll();
+    return offset;
   });
 }

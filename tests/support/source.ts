@@ -1,45 +1,77 @@
 import assert from "node:assert/strict";
-import { Subject } from "rxjs";
-import { emit, Hold, Window } from "../../streams/hold.ts";
-import { Delivery, Message, toRaw } from "../../streams/message.ts";
-import { Ticket } from "../../streams/ticket.ts";
+import { setImmediate } from "node:timers/promises";
+import { Observable } from "rxjs";
+import { Consumer } from "../../streams/consume/consume.ts";
+import { Intake } from "../../streams/consume/intake.ts";
+import { NO_LIMITS, reader } from "../../streams/consume/listen.ts";
+import { Message } from "../../streams/message/message.ts";
+import { toRaw } from "../../streams/message/restore.ts";
+import { breather } from "../../streams/support/time.ts";
 
 /**
- * Emits as `consume` and `listen` do, but when the test says, and notes what a broker would be
- * told. `onSettle(body, outcome)` hears of each outcome at the moment that it would be sent.
+ * The real intake and receiver of `consume` or `listen`, fed by the test in place of a channel.
+ * `onSettle(body, outcome)` hears of each outcome at the moment that it would be carried out.
  */
-export function manualSource(prefetch, onSettle = () => {}) {
-  const window = new Window(prefetch, "work");
-  const messages = new Subject();
-  const raw = toRaw(new Uint8Array(), {});
-  const openChannel = () => ({
-    lost: false,
-    settle: (ticket, outcome) => onSettle(ticket.message.body, outcome),
-    undecided: (ticket) => onSettle(ticket.message.body, { type: "undecided" }),
-    late: () => assert.fail("A delivery reached an operator after it was settled."),
+export function manualSource({ prefetch, durable = true }, onSettle = () => {}) {
+  const bodies = [];
+  const removed = new Set();
+  const report = (event) => event.type === "stalled" && assert.fail(event.message);
+  const owner = { counts: {}, bus: { report }, wiring: { name: "work" } };
+  const decoder = { decode: (raw) => bodies[raw.fields.deliveryTag], codecOf() {} };
+  const remove = (raw, _settlement, outcome) => {
+    removed.add(raw.fields.deliveryTag);
+    onSettle(bodies[raw.fields.deliveryTag], outcome);
+    return Promise.resolve("parked");
+  };
+  let intake, channel;
+  const openChannel = () => {
+    channel = {
+      prefetch,
+      lost: false,
+      flushSoon() {},
+      settle(tag, verb) {
+        if (!durable || removed.has(tag)) return;
+        onSettle(bodies[tag], { type: verb === "ack" ? "acked" : "requeued" });
+      },
+    };
+    intake.attach(channel, NO_LIMITS);
+  };
+  const messages = new Observable((subscriber) => {
+    intake = new Intake(
+      subscriber,
+      { prefetch },
+      { name: "work", report },
+      (intake) =>
+        durable
+          ? new Consumer(owner, intake, { name: "work", decoder, remove })
+          : reader(owner, intake, decoder, Message),
+    );
+    openChannel();
+    return () => intake.stop();
   });
-  let channel = openChannel();
   return {
     messages,
-    places: () => window.taken,
-    holds: () => window.holds,
-    deliver(body) {
-      const ticket = new Ticket(window, channel, 0);
-      ticket.message = new Delivery(body, { raw, ticket });
-      emit(messages, ticket.message, ticket);
+    places: () => intake.window.taken,
+    holds: () => intake.window.holds,
+    /** Waits until nothing is left that only yields the thread. */
+    async quiet() {
+      for (let turns = 0; turns < 3; turns++) await (breather() ?? setImmediate());
     },
-    broadcast(body) {
-      emit(messages, new Message(body, { raw }), new Hold(window));
+    deliver(body) {
+      const raw = toRaw(new Uint8Array(), {});
+      raw.fields.deliveryTag = bodies.push(body) - 1;
+      intake.deliver(raw);
     },
     loseChannel() {
       channel.lost = true;
-      channel = openChannel();
-      window.interrupted.next();
+      intake.detach();
+      openChannel();
     },
     drain() {
-      window.draining = true;
-      window.interrupted.next();
-      messages.complete();
+      intake.stop();
+      intake.window.interrupt("draining");
+      intake.complete();
     },
+    complete: () => intake.complete(),
   };
 }

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
-import { Ledger } from "../streams/amqp/ledger.ts";
+import { AckBatcher } from "../streams/amqp/ack_batcher.ts";
 import { numbers } from "./support/helpers.ts";
 
 const RUNS = { seed: 1, numRuns: 500 };
 
-/** A ledger, and what the broker's rules for delivery tags make of the frames that it sends. */
+/** A batcher, and what the broker's rules for delivery tags make of the frames that it sends. */
 function channel() {
-  const ledger = new Ledger();
+  const batcher = new AckBatcher();
   const outstanding = new Set();
   const told = new Map();
   let lastTag = 0;
@@ -15,20 +15,21 @@ function channel() {
     told,
     deliver() {
       outstanding.add(++lastTag);
-      ledger.open(lastTag);
+      batcher.open(lastTag);
       return lastTag;
     },
-    finish: (tag, outcome) => ledger.finish(tag, outcome === "requeue"),
-    unsent: () => ledger.unsent,
+    finish: (tag, outcome) => batcher.finish(tag, outcome),
+    unsent: () => batcher.unsent,
     /** Returns the tags that each frame settled. */
     flush() {
       const frames = [];
-      ledger.flush((tag, requeue, multiple) => {
+      batcher.flush((tag, verb, multiple) => {
         assert.ok(outstanding.has(tag), `the unknown tag ${tag} would close the channel`);
+        assert.ok(!(multiple && verb === "reject"), "a reject covers one delivery");
         const tags = multiple ? [...outstanding].filter((other) => other <= tag) : [tag];
         for (const tag of tags) {
           outstanding.delete(tag);
-          told.set(tag, requeue ? "requeue" : "ack");
+          told.set(tag, verb);
         }
         frames.push(tags);
       });
@@ -37,7 +38,7 @@ function channel() {
   };
 }
 
-const outcome = fc.constantFrom("ack", "requeue");
+const outcome = fc.constantFrom("ack", "return", "reject");
 const count = fc.oneof(fc.integer({ min: 1, max: 3 }), fc.integer({ min: 1, max: 80 }));
 const steps = fc.array(
   fc.record({
@@ -91,7 +92,7 @@ Deno.test("requeues go back in order, in frames too small for a quorum queue to 
   const property = fc.property(shuffledTags, (tags) => {
     const { deliver, finish, flush } = channel();
     tags.forEach(deliver);
-    for (const tag of tags) finish(tag, "requeue");
+    for (const tag of tags) finish(tag, "return");
     const frames = flush();
     assert.deepEqual(frames.flat(), numbers(tags.length, 1));
     assert.deepEqual(frames.filter((frame) => frame.length > 32), []);
