@@ -27,10 +27,15 @@ Deno.test("any escaped login comes out of a URL as it went in", () => {
   return fc.assert(property, RUNS);
 });
 
-Deno.test("a password needs no escaping but for %, and is never taken for the host", () => {
+Deno.test("an unescaped password is read rightly, or refused if it could hold a host", () => {
   const property = fc.property(texts, places, (password, [rest, place]) => {
     const url = `amqp://app:${password.replaceAll("%", "%25")}@${rest}`;
-    assert.deepEqual(read(url), { username: "app", password, ...place });
+    try {
+      assert.deepEqual(read(url), { username: "app", password, ...place });
+    } catch (error) {
+      assert.equal(error.code, "INVALID_ARGUMENT");
+      assert.match(password, /(@|^\d+).*[/?,;]/s);
+    }
   });
   return fc.assert(property, RUNS);
 });

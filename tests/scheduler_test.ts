@@ -50,7 +50,17 @@ async function play(script, prefetch, build, send = "deliver") {
   const actions = {
     arrive({ key, failures, style }) {
       if (run.stopped || source.places() >= prefetch) return;
-      const task = { n: run.tasks.length, key, failures, style, passed: [], failed: {}, alone: {} };
+      const notes = {
+        n: run.tasks.length,
+        key,
+        failures,
+        style,
+        passed: [],
+        failed: {},
+        alone: {},
+      };
+      // A function is no data, so a retry gets the same one, and not a copy without the notes.
+      const task = Object.assign(() => {}, notes);
       run.tasks.push(task);
       source.deliver(task);
     },
