@@ -5,6 +5,11 @@ import type { Delivery, Message } from "../message/message.ts";
 /** The body of the event with key `K`. */
 export type BodyOf<E, K extends keyof E> = E[K] extends Codec<infer T> ? T : never;
 
+/** A body that may be sent with key `K`. If that is one of several keys, it must fit them all. */
+export type BodyFor<E, K extends keyof E> =
+  { [Key in K]: (body: BodyOf<E, Key>) => void }[K] extends (body: infer T) => void ? T
+    : never;
+
 /** Whether the words of a key match those of a pattern, as a topic exchange decides it. */
 export type WordsMatch<P extends string[], K extends string[]> = P extends
   [infer Part, ...infer Parts extends string[]]

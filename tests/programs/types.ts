@@ -1,14 +1,12 @@
-// Never run, only compiled. `is<T>()(value)` compiles only if the value has exactly that type.
-import { filter, map, merge, type Observable, of } from "rxjs";
+// Never run, only compiled.
+import { bufferCount, filter, map, merge, type Observable, of } from "rxjs";
 import * as v from "valibot";
 import { z } from "zod";
 import { bytes, type Codec, connect, type Delivery, json, type Message, text } from "@warren/rx";
-import { handle, handleBatch, handleLatest, mapBody, pull, where } from "@warren/rx";
+import { acknowledge, handle, handleBatch, handleLatest, mapBody, pull, where } from "@warren/rx";
+import type { MessageSource, SyncCodec } from "@warren/rx";
 import { type Outcome, testDelivery } from "@warren/rx/testing";
-
-type Same<A, B> = (<X>() => X extends A ? 1 : 2) extends (<X>() => X extends B ? 1 : 2) ? true
-  : false;
-declare function is<T>(): <U>(value: U, ...wrong: Same<T, U> extends true ? [] : [never]) => void;
+import { is } from "../support/exact_type.ts";
 
 type Quote = { pair: string; spread: number };
 type Alert = { pair: string; level: "high" | "low" };
@@ -28,17 +26,17 @@ const toAlert = ({ pair }: Quote): Alert => ({ pair, level: "high" });
 // @ts-expect-error: any
 is<string>()(JSON.parse(""));
 // @ts-expect-error: a Delivery is more than a Message
-is<Observable<Message<string>>>()(lines.consume());
+is<MessageSource<Message<string>>>()(lines.consume());
 
 // A codec or a schema fixes the body's type.
-is<Observable<Message<Quote>>>()(quotes.listen());
-is<Observable<Delivery<Alert>>>()(alerts.consume("pager", { keys: "#" }));
-is<Observable<Delivery<{ score: number }>>>()(scores.consume());
-is<Observable<Delivery<string>>>()(lines.consume());
-is<Observable<Message<Uint8Array>>>()(bus.exchange("files", { codec: bytes }).listen());
-is<Observable<Message<unknown>>>()(bus.fanout("anything").listen());
-is<Codec<Date>>()(json(z.string().transform((text) => new Date(text))));
-is<Codec<number>>()(json(v.pipe(v.string(), v.transform(Number))));
+is<MessageSource<Message<Quote>>>()(quotes.listen());
+is<MessageSource<Delivery<Alert>>>()(alerts.consume("pager", { keys: "#" }));
+is<MessageSource<Delivery<{ score: number }>>>()(scores.consume());
+is<MessageSource<Delivery<string>>>()(lines.consume());
+is<MessageSource<Message<Uint8Array>>>()(bus.exchange("files", { codec: bytes }).listen());
+is<MessageSource<Message<unknown>>>()(bus.fanout("anything").listen());
+is<SyncCodec<Date>>()(json(z.string().transform((text) => new Date(text))));
+is<SyncCodec<number>>()(json(v.pipe(v.string(), v.transform(Number))));
 is<string | Uint8Array>()((await lines.parked())[0].body);
 
 // It flows through every operator to the publisher.
@@ -71,6 +69,72 @@ is<Observable<string>>()(pull(new ReadableStream<string>()));
 is<Observable<number>>()(of(testDelivery("a")).pipe(mapBody(Number), handle((m) => m.body)));
 is<Promise<Outcome>>()(testDelivery(1).outcome);
 
+// A handler emits finished values, whatever form its work took.
+const line = lines.consume();
+const later = <T>(value: T) => Promise.resolve(value);
+is<Observable<unknown>>()(line.pipe(handle((m): unknown => m.body)));
+is<Observable<Quote>>()(quotes.listen().pipe(handle((m) => m.body)));
+is<Observable<void>>()(line.pipe(handle(() => {})));
+is<Observable<string>>()(line.pipe(handle((m) => m.body)));
+is<Observable<Delivery<string>>>()(line.pipe(handle((m) => m)));
+is<Observable<Uint8Array>>()(line.pipe(handle((m) => m.bytes)));
+is<Observable<number[]>>()(line.pipe(handle(() => [1, 2])));
+is<Observable<Set<number>>>()(line.pipe(handle(() => new Set([1, 2]))));
+is<Observable<number>>()(line.pipe(handle(() => later(of(1)))));
+is<Observable<number>>()(line.pipe(handle(() => of(later(1)))));
+is<Observable<number | undefined>>()(line.pipe(handle((m) => m.redelivered ? undefined : of(1))));
+is<Observable<string>>()(line.pipe(handle(() => new ReadableStream<string>())));
+is<Observable<Message<Quote>>>()(line.pipe(handle(() => quotes.listen({ limit: 1 }))));
+is<Observable<string>>()(line.pipe(handle(function* (m) {
+  yield m.body;
+})));
+is<Observable<string>>()(line.pipe(handle(async function* (m) {
+  yield await later(m.body);
+})));
+is<Observable<string[]>>()(line.pipe(handleBatch((ms) => ms.map((m) => later(m.body)))));
+line.pipe(handle(() => {}, {
+  timeout: Infinity,
+  rate: 0.5,
+  backoff: (attempt, error) => error instanceof RangeError ? 0 : attempt * 100,
+  retryLater: [10_000, 60_000] as const,
+}));
+
+// What has been acknowledged is a plain message, and any other value stays what it is.
+is<Observable<Message<string>>>()(line.pipe(acknowledge()));
+is<Observable<Message<string>[]>>()(line.pipe(bufferCount(10), acknowledge()));
+is<Observable<Message<Quote>>>()(quotes.listen().pipe(acknowledge()));
+is<Observable<number>>()(line.pipe(handle((m) => m.body.length), acknowledge()));
+is<Observable<number[]>>()(line.pipe(handle(() => [1]), acknowledge()));
+// @ts-expect-error: it is too late to park
+line.pipe(acknowledge()).subscribe((m) => m.park("No"));
+
+// A codec may be asynchronous either way, and no promise shows in a body's type.
+const sealed: Codec<Quote> = {
+  contentType: "application/octet-stream",
+  encode: (quote) => later(json<Quote>().encode(quote)),
+  decode: (data) => later(json<Quote>().decode(data)),
+};
+const secrets = bus.queue("secrets", { codec: sealed });
+const counted = bus.queue("counted", {
+  codec: {
+    contentType: "",
+    encode: (n: number) => later(new Uint8Array(n)),
+    decode: () => later(1),
+  },
+});
+is<MessageSource<Delivery<Quote>>>()(secrets.consume());
+is<MessageSource<Delivery<number>>>()(counted.consume());
+is<MessageSource<Delivery<string>>>()(
+  bus.queue("checked", { codec: json(z.string().refine(() => later(true))) }).consume(),
+);
+quotes.listen().subscribe(secrets.publisher());
+is<number>()(testDelivery("1").decode(json<number>()));
+is<Quote>()(await testDelivery("1").decode(sealed));
+// @ts-expect-error: a codec writes bytes
+bus.queue("q", { codec: { ...sealed, encode: () => later("text") } });
+// @ts-expect-error: an asynchronous codec is no synchronous one
+sealed satisfies SyncCodec<Quote>;
+
 // `where` narrows, and keeps the type where it has nothing to narrow by.
 type Paid = Extract<Payment, { kind: "paid" }>;
 is<Observable<Delivery<Paid>>>()(
@@ -81,6 +145,11 @@ is<Observable<Delivery<Payment>>>()(payments.consume().pipe(where((m) => m.redel
 
 // Events narrow by their tag.
 bus.events.subscribe((event) => event.type === "gap" && is<Date>()(event.from));
+
+// A source and a codec fit where a program names the plainer type.
+quotes.listen() satisfies Observable<Message<Quote>>;
+lines.consume() satisfies Observable<Delivery<string>>;
+json<Quote>() satisfies Codec<Quote>;
 
 // Misuse doesn't compile.
 const heard = await new Promise<Message<string>>(() => {});
