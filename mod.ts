@@ -59,7 +59,7 @@ export type {
   RequestOptions,
 } from "./streams/patterns/request.ts";
 
-export { bytes, type Codec, json, type SyncCodec, text } from "./streams/message/codec.ts";
+export { type AsyncCodec, bytes, type Codec, json, text } from "./streams/message/codec.ts";
 export type { EventCodecs } from "./streams/message/decoder.ts";
 export type { HeaderValue, MessageHeaders } from "./streams/message/headers.ts";
 export type { Delivery, Message } from "./streams/message/message.ts";

@@ -8,7 +8,7 @@ import type { EventTopic } from "./event_topic.ts";
 import { type AnyExchangeOptions, Exchange, type ExchangeOptions } from "./exchange.ts";
 import { during } from "./flow/downstream.ts";
 import { cutOff } from "./flow/work.ts";
-import type { Codec } from "./message/codec.ts";
+import type { AsyncCodec } from "./message/codec.ts";
 import type { EventCodecs } from "./message/decoder.ts";
 import type { Server, Tracer } from "./message/tracer.ts";
 import type { Parts } from "./parts.ts";
@@ -195,7 +195,7 @@ export class Bus implements AsyncDisposable {
    * An Observer that sends each value as the reply to the request that it was made from. The
    * request is acknowledged once that is confirmed. A reply to a caller that has left is dropped.
    */
-  replier<T = unknown>({ codec }: { codec?: Codec<T> } = {}): Publisher<T> {
+  replier<T = unknown>({ codec }: { codec?: AsyncCodec<T> } = {}): Publisher<T> {
     return replier(this.#parts, codec);
   }
 

@@ -8,7 +8,7 @@ import type { DurableSource } from "./consume/consume.ts";
 import type { SourceOptions } from "./consume/intake.ts";
 import { listen } from "./consume/listen.ts";
 import { consumeQueue } from "./durable.ts";
-import type { Codec } from "./message/codec.ts";
+import type { AsyncCodec } from "./message/codec.ts";
 import { Decoder, type EventCodecs } from "./message/decoder.ts";
 import { header } from "./message/headers.ts";
 import type { Delivery, Message } from "./message/message.ts";
@@ -21,7 +21,7 @@ import { type AnyTarget, destinationOf, Target } from "./target.ts";
 /** Options for an exchange. */
 export interface ExchangeOptions<T> {
   /** Fixes the type of the bodies. Default: by content type. */
-  codec?: Codec<T>;
+  codec?: AsyncCodec<T>;
   /** Whether the exchange, if Warren creates it, survives a broker restart. Default: true. */
   durable?: boolean;
 }

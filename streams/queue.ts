@@ -5,7 +5,7 @@ import type { SourceOptions } from "./consume/intake.ts";
 import { FORGIVEN, ParkedMessage } from "./consume/parking.ts";
 import { consumeQueue, queueDestination } from "./durable.ts";
 import { lookAt, type Purpose, type Visit } from "./look.ts";
-import { asSent, type Codec, codecFor, encode } from "./message/codec.ts";
+import { asSent, type AsyncCodec, codecFor, encode } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import { type Delivery, Message } from "./message/message.ts";
 import type { RawMessage } from "./message/raw.ts";
@@ -19,7 +19,7 @@ import { type AnyTarget, destinationOf, Target } from "./target.ts";
 /** Options for a work queue. */
 export interface QueueOptions<T> extends QueueSettings {
   /** Fixes the type of the bodies. Default: by content type. */
-  codec?: Codec<T>;
+  codec?: AsyncCodec<T>;
 }
 
 /** Which parked messages to take. */

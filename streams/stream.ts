@@ -1,7 +1,7 @@
 import { type QueueSpec, queueSpec } from "./amqp/declarations.ts";
 import { exists } from "./amqp/topology.ts";
 import { queueDestination } from "./durable.ts";
-import type { Codec } from "./message/codec.ts";
+import type { AsyncCodec } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import type { Parts } from "./parts.ts";
 import { read, type ReadOptions, type StreamMessage } from "./patterns/history.ts";
@@ -16,7 +16,7 @@ export interface StreamOptions<T> {
   /** How many bytes of messages to keep. Default: all. */
   maxBytes?: number;
   /** Fixes the type of the bodies. Default: by content type. */
-  codec?: Codec<T>;
+  codec?: AsyncCodec<T>;
 }
 
 /** One of RabbitMQ's streams: a log that keeps its messages after they are read. */

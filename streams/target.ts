@@ -1,4 +1,4 @@
-import type { Codec } from "./message/codec.ts";
+import type { AsyncCodec } from "./message/codec.ts";
 import type { Decoder } from "./message/decoder.ts";
 import { envelopeOf, type Message } from "./message/message.ts";
 import type { Parts } from "./parts.ts";
@@ -122,14 +122,14 @@ export class Target<T> {
     return { to, codec: this.#codecFor(value, options), value, options };
   }
 
-  #codecFor(value: T | Message<T>, { key }: PublishOptions): Codec<T> | undefined {
+  #codecFor(value: T | Message<T>, { key }: PublishOptions): AsyncCodec<T> | undefined {
     const { codec, events } = this.#decoder;
-    if (!events) return codec as Codec<T> | undefined;
+    if (!events) return codec as AsyncCodec<T> | undefined;
     try {
       return this.#decoder.codecFor(
         key ?? (value as Message<T>)?.key ?? "",
         "UNENCODABLE",
-      ) as Codec<T>;
+      ) as AsyncCodec<T>;
     } catch (error) {
       // Refused where any other body would be, so that a delivery is parked and a promise rejects.
       const refuse = () => {

@@ -141,7 +141,7 @@ export class Topology {
   #adopted = new Map<string, Settings | undefined>();
 
   /** Creates or adopts an exchange. */
-  async exchange(session: Session, spec: ExchangeSpec): Promise<Found> {
+  exchange(session: Session, spec: ExchangeSpec): Promise<Found> {
     const { name, type = spec.createAs, durable = true } = spec;
     const wanted = { type: type ?? "fanout", durable, ...spec.arguments };
     return this.#declare(session, "Exchange", name, wanted, spec.type ? ["type"] : [], !!type);

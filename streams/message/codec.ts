@@ -8,11 +8,8 @@ import { parseJson, stringifyJson } from "./json.ts";
 import type { RawMessage } from "./raw.ts";
 import { conform, type Schema, validate } from "./schema.ts";
 
-/**
- * Turns bodies of type `T` into bytes and back, and throws to refuse one. Either way may give a
- * promise; messages keep their order.
- */
-export interface Codec<T> {
+/** A codec that may give promises. Messages keep their order all the same. */
+export interface AsyncCodec<T> {
   /** The content type of what `encode` writes. */
   readonly contentType: string;
   /** Set to false to have gzip and deflate bodies reach `decode` still compressed. */
@@ -23,8 +20,8 @@ export interface Codec<T> {
   decode(data: Uint8Array, contentType?: string): T | Promise<T>;
 }
 
-/** A codec that never gives a promise. */
-export interface SyncCodec<T> extends Codec<T> {
+/** Turns bodies of type `T` into bytes and back at once, and throws to refuse one. */
+export interface Codec<T> extends AsyncCodec<T> {
   /** Writes a body. */
   encode(body: T): Uint8Array;
   /** Reads a body. */
@@ -34,9 +31,9 @@ export interface SyncCodec<T> extends Codec<T> {
 const MAX_INFLATED = 64 * 1024 * 1024;
 
 /** Codecs that neither keep nor change the bytes that they read, and so need no copy of them. */
-const readers = new WeakSet<Codec<unknown>>();
+const readers = new WeakSet<AsyncCodec<unknown>>();
 
-function reader<C extends Codec<unknown>>(codec: C): C {
+function reader<C extends AsyncCodec<unknown>>(codec: C): C {
   readers.add(codec);
   return codec;
 }
@@ -54,7 +51,7 @@ function decodeText(data: Uint8Array, contentType?: string): string {
 }
 
 /** Strings: sent as UTF-8, and read in the charset that the content type names. */
-export const text: SyncCodec<string> = reader({
+export const text: Codec<string> = reader({
   contentType: "text/plain",
   encode(body: string) {
     if (typeof body !== "string") throw new TypeError("the text codec needs a string");
@@ -65,7 +62,7 @@ export const text: SyncCodec<string> = reader({
 });
 
 /** Bytes, whatever the content type says. */
-export const bytes: SyncCodec<Uint8Array> = {
+export const bytes: Codec<Uint8Array> = {
   contentType: "application/octet-stream",
   encode(body) {
     if (!(body instanceof Uint8Array)) throw new TypeError("the bytes codec needs a Uint8Array");
@@ -75,9 +72,9 @@ export const bytes: SyncCodec<Uint8Array> = {
 };
 
 /** The bytes exactly as they came. It reads any body. */
-export const asSent: SyncCodec<Uint8Array> = { ...bytes, inflate: false };
+export const asSent: Codec<Uint8Array> = { ...bytes, inflate: false };
 
-const anyJson: SyncCodec<unknown> = reader({
+const anyJson: Codec<unknown> = reader({
   contentType: "application/json",
   encode: (body) => Buffer.from(stringifyJson(body)),
   decode: (data, contentType) => parseJson(decodeText(data, contentType)),
@@ -88,18 +85,18 @@ const anyJson: SyncCodec<unknown> = reader({
  * arktype, Yup) and checks every body that is sent or received against it. What the schema strips
  * is never sent, and a body that receivers wouldn't get as it was published is refused.
  */
-export function json<T = unknown>(schema?: Schema<T>): SyncCodec<T> {
-  if (!schema) return anyJson as SyncCodec<T>;
+export function json<T = unknown>(schema?: Schema<T>): Codec<T> {
+  if (!schema) return anyJson as Codec<T>;
   // The type holds for a synchronous schema. Warren itself waits for any other.
-  return reader<Codec<T>>({
+  return reader<AsyncCodec<T>>({
     contentType: anyJson.contentType,
     encode: (body) => andThen(conform(schema, body), (written) => Buffer.from(written)),
     decode: (data, contentType) => validate(schema, anyJson.decode(data, contentType)),
-  }) as SyncCodec<T>;
+  }) as Codec<T>;
 }
 
 /** The codec that sends `body` where the user has chosen none. */
-export function codecFor(body: unknown): SyncCodec<unknown> {
+export function codecFor(body: unknown): Codec<unknown> {
   if (typeof body === "string") return text;
   return body instanceof Uint8Array ? bytes : anyJson;
 }
@@ -108,7 +105,7 @@ export function isJson(contentType: string | undefined): boolean {
   return /^[^;]*[/+]json\s*(;|$)/i.test(contentType ?? "");
 }
 
-function codecOf(data: Uint8Array, contentType?: string): Codec<unknown> {
+function codecOf(data: Uint8Array, contentType?: string): AsyncCodec<unknown> {
   if (!contentType || contentType.startsWith(";charset")) {
     return contentType || isUtf8(data) ? text : bytes;
   }
@@ -116,7 +113,7 @@ function codecOf(data: Uint8Array, contentType?: string): Codec<unknown> {
   return /^\s*text\/|;\s*charset\s*=(?!\s*binary)/i.test(contentType) ? text : bytes;
 }
 
-export function encode<T>(codec: Codec<T>, body: T): MaybePromise<Uint8Array> {
+export function encode<T>(codec: AsyncCodec<T>, body: T): MaybePromise<Uint8Array> {
   return explaining(
     () => andThen(codec.encode(body), checkBytes),
     (error) => new WarrenError("UNENCODABLE", `Cannot encode the body: ${messageOf(error)}`, error),
@@ -129,7 +126,7 @@ function checkBytes(data: unknown): Uint8Array {
 }
 
 /** Decodes a body into memory of its own, and notes its weight. */
-export function decode<T>(codec: Codec<T> | undefined, raw: RawMessage): MaybePromise<T> {
+export function decode<T>(codec: AsyncCodec<T> | undefined, raw: RawMessage): MaybePromise<T> {
   return explaining(() => read(codec, raw) as MaybePromise<T>, undecodable);
 }
 
@@ -137,7 +134,7 @@ function undecodable(error: unknown): WarrenError {
   return new WarrenError("UNDECODABLE", `Cannot decode the body: ${messageOf(error)}`, error);
 }
 
-function read(chosen: Codec<unknown> | undefined, raw: RawMessage): unknown {
+function read(chosen: AsyncCodec<unknown> | undefined, raw: RawMessage): unknown {
   let { content, properties: { contentType, contentEncoding = "", headers } } = raw;
   if (contentEncoding || headers) {
     // Celery and kombu name the compression in a header.

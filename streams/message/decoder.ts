@@ -1,17 +1,17 @@
 import { quote, WarrenError } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
-import { asSent, type Codec, decode } from "./codec.ts";
+import { asSent, type AsyncCodec, decode } from "./codec.ts";
 import { originOf, type RawMessage } from "./raw.ts";
 
 /** A codec for each routing key. */
-export type EventCodecs = Record<string, Codec<unknown>>;
+export type EventCodecs = Record<string, AsyncCodec<unknown>>;
 
 /** Chooses the codec of an exchange's or queue's messages: one for all, one for each key, or none. */
 export class Decoder {
-  constructor(readonly codec?: Codec<unknown>, readonly events?: EventCodecs) {}
+  constructor(readonly codec?: AsyncCodec<unknown>, readonly events?: EventCodecs) {}
 
   /** Throws if there is a codec for each key, but none for this one. */
-  codecFor(key: string, code: "UNENCODABLE" | "UNDECODABLE"): Codec<unknown> | undefined {
+  codecFor(key: string, code: "UNENCODABLE" | "UNDECODABLE"): AsyncCodec<unknown> | undefined {
     if (!this.events) return this.codec;
     if (Object.hasOwn(this.events, key)) return this.events[key];
     const known = Object.keys(this.events).map((it) => quote(it)).join(", ");
@@ -21,7 +21,7 @@ export class Decoder {
     );
   }
 
-  codecOf(raw: RawMessage): Codec<unknown> | undefined {
+  codecOf(raw: RawMessage): AsyncCodec<unknown> | undefined {
     return this.events ? this.codecFor(originOf(raw).key, "UNDECODABLE") : this.codec;
   }
 
@@ -32,7 +32,7 @@ export class Decoder {
   /** For looking at a message, which must not fail: a body that can't be read stays bytes. */
   async show(
     raw: RawMessage,
-  ): Promise<[body: unknown, { raw: RawMessage; codec?: Codec<unknown> }]> {
+  ): Promise<[body: unknown, { raw: RawMessage; codec?: AsyncCodec<unknown> }]> {
     try {
       return [await this.decode(raw), { raw, codec: this.codecOf(raw) }];
     } catch {

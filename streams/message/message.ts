@@ -3,7 +3,7 @@ import { currentEmission } from "../flow/claim.ts";
 import type { Settlement } from "../flow/settlement.ts";
 import { snapshot } from "../support/values.ts";
 import { Writer } from "./bytes.ts";
-import { type Codec, decode, type SyncCodec } from "./codec.ts";
+import { type AsyncCodec, type Codec, decode } from "./codec.ts";
 import { headersOf, type MessageHeaders, toDate } from "./headers.ts";
 import { MESSAGE_MARK } from "./json.ts";
 import { type Properties, writeProperties } from "./properties.ts";
@@ -15,7 +15,7 @@ import { originOf, type RawMessage } from "./raw.ts";
  */
 export interface Envelope {
   raw: RawMessage;
-  codec?: Codec<unknown>;
+  codec?: AsyncCodec<unknown>;
   /** Whether the body has been replaced, so that `raw.content` doesn't stand for it. */
   mapped?: boolean;
   settlement?: Settlement;
@@ -95,10 +95,10 @@ export class Message<T, K extends string = string> {
   }
 
   /** Reads the original bytes with another codec or, given none, by their content type. */
-  decode<U = unknown>(codec?: SyncCodec<U>): U;
-  /** With an asynchronous codec, it gives a promise. */
-  decode<U>(codec: Codec<U>): U;
-  decode<U>(codec?: Codec<U>): U | Promise<U> {
+  decode<U = unknown>(codec?: Codec<U>): U;
+  /** With an asynchronous codec, it may give a promise. */
+  decode<U>(codec: AsyncCodec<U>): U | Promise<U>;
+  decode<U>(codec?: AsyncCodec<U>): U | Promise<U> {
     return decode(codec, this.#envelope.raw);
   }
 

@@ -16,10 +16,12 @@ import { schedule } from "./scheduler.ts";
  * ```
  */
 export function handleLatest<T, R>(
-  fn: (value: T, context: HandlerContext) => R,
+  fn:
+    & ((value: T, context: HandlerContext) => R)
+    & ([T] extends [Delivery<unknown>] ? "handleLatest() drops values, so it refuses a Delivery"
+      : unknown),
   options: HandleOptions<T> = {},
-): [T] extends [Delivery<unknown>] ? "handleLatest() drops values, so it refuses a Delivery"
-  : OperatorFunction<T, Emitted<R>> {
+): OperatorFunction<T, Emitted<R>> {
   const handler: Handler<T> = (items, context) => fn(items[0].value, context);
-  return schedule({ handler, latest: true }, options) as never;
+  return schedule({ handler, latest: true }, options);
 }

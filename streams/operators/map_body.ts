@@ -4,7 +4,9 @@ import type { OperatorFunction } from "../support/rx.ts";
 import { step } from "./step.ts";
 
 /** The kind of message that `M` is, with a body of type `R`. */
-export type WithBody<M, R> = M extends Delivery<unknown> ? Delivery<R> : Message<R>;
+export type WithBody<M, R> = M extends Delivery<unknown> ? Delivery<R>
+  : M extends { readonly offset: number } ? Message<R> & { readonly offset: number }
+  : Message<R>;
 
 /**
  * Like `map` on the body alone: the message keeps its key, headers and acknowledgement. Published,

@@ -10,8 +10,13 @@ export type Emitted<R> = Awaited<R> extends infer V ? V extends Observable<infer
   : Finished<V>
   : never;
 
-/** A value once its promises, and those of an array, have been waited for. */
-export type Finished<V> = V extends PromiseLike<infer U>[] ? U[] : Awaited<V>;
+/** A value once its promises, and those in its arrays and objects, have been waited for. */
+export type Finished<V, Depth extends 0[] = []> = V extends PromiseLike<infer U> ? Finished<U>
+  : Depth["length"] extends 3 ? V
+  : V extends readonly unknown[] | Record<string, unknown>
+    ? V extends { [K in keyof V]: Finished<V[K], [...Depth, 0]> } ? V
+    : { [K in keyof V]: Finished<V[K], [...Depth, 0]> }
+  : V;
 
 /** How many levels of arrays and objects are searched for unfinished work. */
 const DEPTH = 3;

@@ -1,9 +1,9 @@
 // The types of a topic that has a codec for each key. At run time it is an ordinary exchange.
-import type { Codec } from "../message/codec.ts";
+import type { AsyncCodec } from "../message/codec.ts";
 import type { Delivery, Message } from "../message/message.ts";
 
 /** The body of the event with key `K`. */
-export type BodyOf<E, K extends keyof E> = E[K] extends Codec<infer T> ? T : never;
+export type BodyOf<E, K extends keyof E> = E[K] extends AsyncCodec<infer T> ? T : never;
 
 /** A body that may be sent with key `K`. If that is one of several keys, it must fit them all. */
 export type BodyFor<E, K extends keyof E> =

@@ -1,6 +1,7 @@
 // `for await` on a source. The loop is a stage with one slot, so the backlog stays in the broker.
 import { type Claim, claim } from "../flow/claim.ts";
 import { endOf, Stage } from "../flow/downstream.ts";
+import type { Settlement } from "../flow/settlement.ts";
 import { settlementOf } from "../message/message.ts";
 import { Deque } from "../support/deque.ts";
 import type { Observable } from "../support/rx.ts";
@@ -19,6 +20,8 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
   let failure: { error: unknown } | undefined;
   /** The claim on the value that the loop's body has. */
   let current: Claim | undefined;
+  /** The deliveries that the loop has had, and may not have settled. */
+  let had: Settlement[] = [];
   const letGo = (claimed: Claim | undefined, unfinished = false) => {
     if (!claimed) return;
     if (claimed === current) current = undefined;
@@ -51,14 +54,20 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
         else {
           letGo(current);
           current = claimed;
-          if (claimed.own) claimed.own.onVerdict = () => claimed === current && letGo(claimed);
+          if (claimed.own) {
+            claimed.own.onVerdict = () => claimed === current && letGo(claimed);
+            if (had.push(claimed.own) % 512 === 0) {
+              had = had.filter((it) => !it.settled && !it.lost);
+            }
+          }
           return { value: value as T };
         }
       }
     },
     return(value) {
       stage.unsubscribe();
-      letGo(current, true);
+      letGo(current);
+      for (const settlement of had) settlement.giveBack();
       for (const [, claimed] of waiting.drain()) letGo(claimed, true);
       return Promise.resolve({ done: true, value });
     },

@@ -3,7 +3,7 @@
 import type { Channel } from "../amqp/connection.ts";
 import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
 import { Claim } from "../flow/claim.ts";
-import { type Codec, decode } from "../message/codec.ts";
+import { type AsyncCodec, decode } from "../message/codec.ts";
 import { envelopeOf, Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import type { PublishOptions } from "../publish/compose.ts";
@@ -21,7 +21,7 @@ import { MAX_DELAY } from "../support/time.ts";
 export interface ReplyOptions<R>
   extends Omit<PublishOptions, "replyTo" | "correlationId" | "mandatory" | "delay"> {
   /** Fixes the type of the replies' bodies. Default: by content type. */
-  codec?: Codec<R>;
+  codec?: AsyncCodec<R>;
 }
 
 /** Options for `request`. */
@@ -148,7 +148,10 @@ function lost(): WarrenError {
   return new WarrenError("UNREACHABLE", "The connection was lost, so no reply can come.");
 }
 
-async function readReply<R>(codec: Codec<R> | undefined, raw: RawMessage): Promise<Message<R>> {
+async function readReply<R>(
+  codec: AsyncCodec<R> | undefined,
+  raw: RawMessage,
+): Promise<Message<R>> {
   return new Message(await decode(codec, raw), { raw, codec });
 }
 
@@ -166,7 +169,7 @@ const CALLERS: Destination = {
   },
 };
 
-export function replier<R>(bus: Publishing, codec: Codec<R> | undefined): Publisher<R> {
+export function replier<R>(bus: Publishing, codec: AsyncCodec<R> | undefined): Publisher<R> {
   return new StreamPublisher<R>(bus, (value, { holds, aside }) => {
     const requests = aside ? [] : holds.flatMap((hold) => hold.message ?? []);
     const request = (requests[0] ?? (envelopeOf(value) && value)) as Message<unknown> | undefined;

@@ -1,7 +1,15 @@
 // Makes the payload of a body, or of a message that is being forwarded.
 import { isDeepStrictEqual } from "node:util";
 import type { Claim } from "../flow/claim.ts";
-import { bytes, type Codec, codecFor, decode, encode, isJson, json } from "../message/codec.ts";
+import {
+  type AsyncCodec,
+  bytes,
+  codecFor,
+  decode,
+  encode,
+  isJson,
+  json,
+} from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { MESSAGE_MARK } from "../message/json.ts";
 import { type Envelope, envelopeOf, isUnchanged, type Message } from "../message/message.ts";
@@ -51,7 +59,7 @@ export function checkSendOptions({ ttl, priority, delay, mandatory }: SendOption
 interface Body {
   content: Uint8Array;
   /** The codec that wrote it, unless these are the bytes that came. */
-  codec?: Codec<unknown>;
+  codec?: AsyncCodec<unknown>;
   /** Whether it is the same message that was received. */
   untouched?: boolean;
 }
@@ -60,7 +68,7 @@ const NOTHING: RawProperties = {};
 
 export function compose<T>(
   to: Destination,
-  chosen: Codec<T> | undefined,
+  chosen: AsyncCodec<T> | undefined,
   value: T | Message<T>,
   options: PublishOptions,
   claim: Claim,
@@ -109,7 +117,7 @@ export function compose<T>(
 }
 
 /** Celery and kombu take a body for text unless it is marked as binary. */
-function encodingOf(codec: Codec<unknown>): string | undefined {
+function encodingOf(codec: AsyncCodec<unknown>): string | undefined {
   return codec.contentType === bytes.contentType ? "binary" : undefined;
 }
 
@@ -117,13 +125,17 @@ function uncompressed<V>(headers: Map<string, V>): Map<string, V> {
   return new Map([...headers].filter(([name]) => name !== "compression"));
 }
 
-function write<T>(chosen: Codec<T> | undefined, body: T): MaybePromise<Body> {
+function write<T>(chosen: AsyncCodec<T> | undefined, body: T): MaybePromise<Body> {
   const codec = chosen ?? codecFor(body);
   return andThen(encode(codec, body), (content) => ({ content, codec }));
 }
 
 /** A received message goes out as the bytes that came, unless its body has been edited since. */
-function forward<T>(chosen: Codec<T> | undefined, body: T, from: Envelope): MaybePromise<Body> {
+function forward<T>(
+  chosen: AsyncCodec<T> | undefined,
+  body: T,
+  from: Envelope,
+): MaybePromise<Body> {
   const { raw, codec } = from;
   const verbatim = { content: raw.content, untouched: true };
   return andThen(typeof body === "object" ? decode(codec, raw) : body, (original) => {

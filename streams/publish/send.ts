@@ -1,5 +1,5 @@
 import { type Claim, claim, currentEmission } from "../flow/claim.ts";
-import type { Codec } from "../message/codec.ts";
+import type { AsyncCodec } from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { envelopeOf, type Message, settlementOf } from "../message/message.ts";
 import type { Server, Tracer } from "../message/tracer.ts";
@@ -27,7 +27,7 @@ export interface Sending {
 /** What to send, and where. */
 export interface Order<T> {
   to: Destination;
-  codec: Codec<T> | undefined;
+  codec: AsyncCodec<T> | undefined;
   value: T | Message<T>;
   options: PublishOptions;
 }

@@ -42,6 +42,7 @@ is<MessageSource<StreamMessage<unknown>>>()(bus.stream("any").read({ from: new D
 is<Observable<number>>()(
   history.read({ from: "first" }).pipe(where((m) => m.body.bid > 1), handle((m) => m.offset)),
 );
+history.read().pipe(mapBody(({ bid }) => bid)) satisfies Observable<StreamMessage<number>>;
 is<Observable<StreamMessage<Quote>[]>>()(history.read({ from: 7 }).pipe(bufferCount(2)));
 history.read().pipe(handleLatest((m) => m.body)).subscribe(quotes.publisher());
 quotes.listen().subscribe(history.publisher());

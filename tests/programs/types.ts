@@ -4,7 +4,7 @@ import * as v from "valibot";
 import { z } from "zod";
 import { bytes, type Codec, connect, type Delivery, json, type Message, text } from "@warren/rx";
 import { acknowledge, handle, handleBatch, handleLatest, mapBody, pull, where } from "@warren/rx";
-import type { MessageSource, SyncCodec } from "@warren/rx";
+import type { AsyncCodec, MessageSource } from "@warren/rx";
 import { type Outcome, testDelivery } from "@warren/rx/testing";
 import { is } from "../support/exact_type.ts";
 
@@ -35,8 +35,8 @@ is<MessageSource<Delivery<{ score: number }>>>()(scores.consume());
 is<MessageSource<Delivery<string>>>()(lines.consume());
 is<MessageSource<Message<Uint8Array>>>()(bus.exchange("files", { codec: bytes }).listen());
 is<MessageSource<Message<unknown>>>()(bus.fanout("anything").listen());
-is<SyncCodec<Date>>()(json(z.string().transform((text) => new Date(text))));
-is<SyncCodec<number>>()(json(v.pipe(v.string(), v.transform(Number))));
+is<Codec<Date>>()(json(z.string().transform((text) => new Date(text))));
+is<Codec<number>>()(json(v.pipe(v.string(), v.transform(Number))));
 is<string | Uint8Array>()((await lines.parked())[0].body);
 
 // It flows through every operator to the publisher.
@@ -65,6 +65,7 @@ is<Observable<string[]>>()(lines.consume().pipe(handleBatch((ms) => ms.map((m) =
 is<Observable<number>>()(
   quotes.listen().pipe(handleLatest((m) => m.body.spread, { by: (m) => m.body.pair })),
 );
+quotes.listen().pipe(where((m) => m.body.spread > 0), handleLatest((m) => m.body.pair));
 is<Observable<string>>()(pull(new ReadableStream<string>()));
 is<Observable<number>>()(of(testDelivery("a")).pipe(mapBody(Number), handle((m) => m.body)));
 is<Promise<Outcome>>()(testDelivery(1).outcome);
@@ -92,6 +93,11 @@ is<Observable<string>>()(line.pipe(handle(async function* (m) {
   yield await later(m.body);
 })));
 is<Observable<string[]>>()(line.pipe(handleBatch((ms) => ms.map((m) => later(m.body)))));
+is<Observable<{ score: number }>>()(line.pipe(handle(() => ({ score: later(1) }))));
+is<Observable<{ score: number }[]>>()(line.pipe(handle(() => [{ score: later(1) }])));
+is<Observable<[number, string]>>()(
+  line.pipe(handle((m): [Promise<number>, string] => [later(1), m.body])),
+);
 line.pipe(handle(() => {}, {
   timeout: Infinity,
   rate: 0.5,
@@ -105,11 +111,12 @@ is<Observable<Message<string>[]>>()(line.pipe(bufferCount(10), acknowledge()));
 is<Observable<Message<Quote>>>()(quotes.listen().pipe(acknowledge()));
 is<Observable<number>>()(line.pipe(handle((m) => m.body.length), acknowledge()));
 is<Observable<number[]>>()(line.pipe(handle(() => [1]), acknowledge()));
+line.pipe(acknowledge(), handleLatest((m) => m.body));
 // @ts-expect-error: it is too late to park
 line.pipe(acknowledge()).subscribe((m) => m.park("No"));
 
 // A codec may be asynchronous either way, and no promise shows in a body's type.
-const sealed: Codec<Quote> = {
+const sealed: AsyncCodec<Quote> = {
   contentType: "application/octet-stream",
   encode: (quote) => later(json<Quote>().encode(quote)),
   decode: (data) => later(json<Quote>().decode(data)),
@@ -133,7 +140,7 @@ is<Quote>()(await testDelivery("1").decode(sealed));
 // @ts-expect-error: a codec writes bytes
 bus.queue("q", { codec: { ...sealed, encode: () => later("text") } });
 // @ts-expect-error: an asynchronous codec is no synchronous one
-sealed satisfies SyncCodec<Quote>;
+sealed satisfies Codec<Quote>;
 
 // `where` narrows, and keeps the type where it has nothing to narrow by.
 type Paid = Extract<Payment, { kind: "paid" }>;
