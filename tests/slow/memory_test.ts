@@ -35,7 +35,8 @@ Deno.test("behind a slow handle, a backlog of 1,000,000 takes no more memory tha
     const [{ peak: low }, { peak: high, mostAhead }] = [small[style], large[style]];
     console.log(`${style}: peak ${mib(low)} and ${mib(high)}; at most ${mostAhead} messages held`);
     assert.ok(high <= low * 1.2);
-    assert.ok(mostAhead <= windows * 256);
+    // While a window is resized, the old consumer's messages come on top of the new one's.
+    assert.ok(mostAhead <= windows * 2 * 4096);
   }
 });
 

@@ -20,7 +20,10 @@ for (const [seed, style] of ["mapBody", "handle"].entries()) {
     const moments = numbers(KILLS).map((n) => (n + random()) * 0.8 * COUNT / KILLS);
     for (const moment of moments) {
       await using relay = program("relay", url, from.name, to.name, style);
-      await until(() => relay.out.includes("ready") && seen.size >= moment, 120_000);
+      await until(
+        async () => relay.out.includes("ready") && COUNT - await from.depth() >= moment,
+        120_000,
+      );
     }
     assert.ok(await from.depth() > 0, "the last kill came after the work was done");
 
