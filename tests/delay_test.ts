@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
-import { open, unique } from "./support/broker.ts";
-import { bodies, fill, rejects, sorted, takeFrom, until } from "./support/helpers.ts";
+import { Buffer } from "node:buffer";
+import { open, otherClient, unique } from "./support/broker.ts";
+import { bodies, fill, numbers, rejects, sorted, takeFrom, until } from "./support/helpers.ts";
 import { arrivals, openBehindProxy } from "./support/patterns.ts";
 
 const DAY = 86_400_000;
@@ -106,4 +107,44 @@ Deno.test("a delay that is negative, no number or beyond 30 days is refused", as
     await rejects(jobs.publish("job", { delay }), "INVALID_ARGUMENT", /delay/);
     assert.throws(() => jobs.publisher({ delay }), { code: "INVALID_ARGUMENT" });
   }
+});
+
+Deno.test("delays to a queue that was deleted and made anew arrive again", async () => {
+  await using bus = await open(), other = await open();
+  const jobs = bus.queue(unique("jobs"));
+  await jobs.publish("before", { delay: 1000 });
+  assert.deepEqual(bodies(await takeFrom(jobs, 1)), ["before"]);
+  await other.queue(jobs.name).delete();
+  await other.queue(jobs.name).publish("made anew");
+  await jobs.publish("after", { delay: 1000 });
+  assert.deepEqual(bodies(await takeFrom(jobs, 2)), ["made anew", "after"]);
+});
+
+Deno.test("the queues, exchanges and headers for delays are exactly those documented", async () => {
+  await using bus = await open(), other = await otherClient();
+  const jobs = bus.queue(unique("jobs"));
+  await jobs.publish("declares them", { delay: 1 });
+  const quorum = async (name, more) => {
+    await other.checkQueue(name);
+    await other.assertQueue(name, { arguments: { "x-queue-type": "quorum", ...more } });
+  };
+  await other.assertExchange("warren.delay.due", "headers");
+  await quorum("warren.delay.sink", { "x-message-ttl": 0 });
+  for (const seconds of numbers(22).map((n) => 2 ** n)) {
+    const [name, lower] = [seconds, seconds > 1 ? seconds / 2 : "due"].map((it) =>
+      `warren.delay.${it}`
+    );
+    await other.assertExchange(name, "headers", { alternateExchange: lower });
+    await quorum(name, {
+      "x-message-ttl": seconds * 1000,
+      "x-dead-letter-exchange": lower,
+      "x-dead-letter-strategy": "at-least-once",
+      "x-overflow": "reject-publish",
+    });
+  }
+  const headers = { "warren.delay.to": `queue ${jobs.name}`, "warren.delay.2": true };
+  const sentAt = Date.now();
+  other.publish("warren.delay.2097152", jobs.name, Buffer.from("by hand"), { headers });
+  assert.deepEqual(bodies(await takeFrom(jobs, 2)).sort(), ["by hand", "declares them"]);
+  assert.ok(Date.now() - sentAt >= 2000);
 });

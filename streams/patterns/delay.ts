@@ -6,13 +6,15 @@
 //   exchange 4 ──(digit set)──▶ queue 4 ──(expires)──▶ exchange 2 ─ … ─▶ exchange due ──▶ target
 //        └──────────(otherwise, as its alternate)─────────▲
 import type { Connection, Session } from "../amqp/connection.ts";
-import { changeBindings, type Topology } from "../amqp/topology.ts";
+import type { Binding } from "../amqp/declarations.ts";
+import { changeBindings, exists, type Topology } from "../amqp/topology.ts";
 import { withHeaders } from "../message/headers.ts";
 import { DELAY_PREFIX, withOrigin } from "../message/raw.ts";
 import type { Destination } from "../publish/outgoing.ts";
 
 /** The seconds of each rung, from the top. Together they reach past 30 days. */
 const RUNGS = Array.from({ length: 22 }, (_, i) => 2 ** (21 - i));
+const TOP = DELAY_PREFIX + RUNGS[0];
 const DUE = `${DELAY_PREFIX}due`;
 /** The broker keeps a dead letter that reaches no queue for ever, so this one takes and drops them all. */
 const SINK = `${DELAY_PREFIX}sink`;
@@ -28,23 +30,14 @@ export function delayed(topology: Topology, final: Destination): Destination {
     id: `delayed ${final.id}`,
     name: final.name,
     label: final.label,
-    exchange: DELAY_PREFIX + RUNGS[0],
+    exchange: TOP,
     final,
+    // Deleting the target removes its binding, and the messages would go to the sink alone.
+    trustFor: 1000,
     async declare(session) {
-      const { connection } = session;
       await final.declare(session);
-      if (!ladders.has(connection)) ladders.set(connection, declareLadder(topology, session));
-      await ladders.get(connection)!.catch((error) => {
-        ladders.delete(connection);
-        throw error;
-      });
-      await changeBindings(
-        session,
-        "bind",
-        [kind, final.name],
-        DUE,
-        matching({ [TARGET]: target }),
-      );
+      await ladder(topology, session);
+      await changeBindings(session, "bind", [kind, final.name], DUE, matching(TARGET, target));
     },
     // The digits are worked out only now, so that waiting for a connection doesn't add to the delay.
     prepare({ dueAt, key, properties }) {
@@ -53,18 +46,29 @@ export function delayed(topology: Topology, final: Destination): Destination {
       if (!headers.has("x-original-routing-key")) {
         headers = withOrigin(headers, final.exchange, key);
       }
-      for (const rung of RUNGS) headers.delete(DELAY_PREFIX + rung);
-      const digits = RUNGS.filter((rung) => seconds & rung).map((
-        rung,
-      ) => [DELAY_PREFIX + rung, true]);
-      properties.headers = withHeaders(headers, Object.fromEntries(digits));
+      const digits: Record<string, boolean> = {};
+      for (const rung of RUNGS) {
+        if (seconds & rung) digits[DELAY_PREFIX + rung] = true;
+        else headers.delete(DELAY_PREFIX + rung);
+      }
+      properties.headers = withHeaders(headers, digits);
       properties.deliveryMode = 2;
     },
   };
 }
 
-function matching(headers: Record<string, unknown>): { key: string; headers: typeof headers }[] {
-  return [{ key: "", headers: { ...headers, "x-match": "all" } }];
+/** The binding for messages with this header or, given none, for all. */
+function matching(header?: string, value: unknown = true): Binding[] {
+  return [{ key: "", headers: { ...header && { [header]: value }, "x-match": "all" } }];
+}
+
+/** Declares the ladder once for each connection, and again if it has been deleted. */
+function ladder(topology: Topology, session: Session): Promise<unknown> {
+  const declare = () => declareLadder(topology, session);
+  const stillThere = async () => await exists(session, "Exchange", TOP) || declare();
+  const ready = ladders.get(session.connection)?.then(stillThere, declare) ?? declare();
+  ladders.set(session.connection, ready);
+  return ready;
 }
 
 async function declareLadder(topology: Topology, session: Session): Promise<void> {
@@ -74,7 +78,7 @@ async function declareLadder(topology: Topology, session: Session): Promise<void
   };
   await topology.exchange(session, { name: DUE, type: "headers" });
   await queue(SINK, { "x-message-ttl": 0 });
-  await changeBindings(session, "bind", ["Queue", SINK], DUE, matching({}));
+  await changeBindings(session, "bind", ["Queue", SINK], DUE, matching());
   let next = DUE;
   for (const rung of RUNGS.toReversed()) {
     const name = DELAY_PREFIX + rung;
@@ -89,7 +93,7 @@ async function declareLadder(topology: Topology, session: Session): Promise<void
       "x-dead-letter-strategy": "at-least-once",
       "x-overflow": "reject-publish",
     });
-    await changeBindings(session, "bind", ["Queue", name], name, matching({ [name]: true }));
+    await changeBindings(session, "bind", ["Queue", name], name, matching(name));
     next = name;
   }
 }

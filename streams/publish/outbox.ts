@@ -22,6 +22,7 @@ interface Route {
   messages: Set<OutgoingMessage>;
   /** Messages with a later serial need the destination to be declared first. */
   clearedUpTo: number;
+  declaredAt: number;
   paused: boolean;
   failures: number;
 }
@@ -66,6 +67,9 @@ export class Outbox extends Watch {
     message.serial = ++this.#serial;
     this.#messages.add(message);
     const route = this.#routeTo(message.to);
+    if (message.to.trustFor && performance.now() - route.declaredAt > message.to.trustFor) {
+      if (!route.paused) route.clearedUpTo = Math.min(route.clearedUpTo, message.serial - 1);
+    }
     const clear = this.#busyRoutes.size === 0 && message.serial <= route.clearedUpTo;
     if (clear && message.size > 0 && this.#fits(message)) return this.#send(message);
     this.#enqueue(message);
@@ -231,7 +235,7 @@ export class Outbox extends Watch {
     if (this.#routes.size >= MAX_IDLE_ROUTES + this.#busyRoutes.size) {
       this.#routes = new Map([...this.#busyRoutes].map((busy) => [busy.to.id, busy]));
     }
-    route = { to, messages: new Set(), clearedUpTo: 0, paused: false, failures: 0 };
+    route = { to, messages: new Set(), clearedUpTo: 0, declaredAt: 0, paused: false, failures: 0 };
     this.#routes.set(to.id, route);
     return route;
   }
@@ -250,6 +254,7 @@ export class Outbox extends Watch {
     try {
       await wire.declare(route.to);
       route.failures = 0;
+      route.declaredAt = performance.now();
       // Every resend comes by here, so this is where messages get back in order.
       route.messages = new Set([...route.messages].sort((a, b) => a.serial - b.serial));
     } catch (error) {

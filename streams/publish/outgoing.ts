@@ -15,6 +15,8 @@ export interface Destination {
   blind?: boolean;
   /** Where the messages end up, if this is only a stop on their way. */
   final?: Destination;
+  /** For how many milliseconds a declaration is trusted, if nothing would tell of a deletion. */
+  trustFor?: number;
   /** Makes sure that it exists, and that this bus's subscriptions to it are bound. */
   declare(session: Session): Promise<unknown>;
   /** Makes last changes, each time that a message is sent. */

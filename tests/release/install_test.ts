@@ -30,9 +30,9 @@ async function assertMainJobRuns({ run }) {
   );
 }
 
-Deno.test("the main job runs from the deno pack tarball", async () => {
+Deno.test("the main job runs from the tarball", async () => {
   using folder = await project();
-  await folder.run("warren", deno, "pack", "-o", "../app/warren.tgz");
+  await folder.run("warren", deno, "task", "pack", `${folder.path}/app/warren.tgz`);
   await Deno.remove(`${folder.path}/warren`, { recursive: true });
   await folder.run("app", "npm", "install", "./warren.tgz", "rxjs@7", "zod");
   await assertMainJobRuns(folder);
