@@ -1,17 +1,22 @@
 import { z } from "zod";
 import type { Bus, Target } from "@warren/rx";
+import { metrics } from "./metrics.ts";
 import { User } from "./user.ts";
 
-/** Serves `POST /users` and `/healthz`. */
+/** Serves `POST /users`, `/healthz` and `/metrics`. */
 export function api(bus: Bus, users: Target<User>): (request: Request) => Promise<Response> {
   return async (request) => {
     switch (`${request.method} ${new URL(request.url).pathname}`) {
       case "POST /users":
         return await register(request, users);
       case "GET /healthz": {
-        const status = bus.state === "connected" ? 200 : 503;
-        return Response.json({ state: bus.state, ...bus.stats() }, { status });
+        // A broker alarm leaves the subscribers at work, but no registration can be published.
+        const health = bus.health();
+        const status = health.ok && health.state !== "blocked" ? 200 : 503;
+        return Response.json(health, { status });
       }
+      case "GET /metrics":
+        return new Response(metrics(bus));
       default:
         return Response.json({ error: "Not found." }, { status: 404 });
     }

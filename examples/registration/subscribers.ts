@@ -27,11 +27,14 @@ export function crm(providers: Providers) {
   );
 }
 
-/** What it emits keeps the event's id, so whoever reviews it can recognise a repeat too. */
+/**
+ * A flag is published with an id of its own, the same for each repeat of the event, so whoever
+ * reviews it can recognise a repeat too. Its body says which event it is about.
+ */
 export function fraud() {
   return pipe(
     where((m: Registered) => m.body.email.toLowerCase().endsWith("@throwaway.example.com")),
-    mapBody(({ email }) => ({ email, reason: "throwaway address" })),
+    mapBody(({ email }, m) => ({ registration: m.id, email, reason: "throwaway address" })),
   );
 }
 

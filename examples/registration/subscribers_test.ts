@@ -41,6 +41,6 @@ Deno.test("fraud flags a throwaway address and acknowledges an ordinary one", as
 
   const flagged = await lastValueFrom(of(ordinary, suspect).pipe(fraud(), toArray()));
 
-  assert.deepEqual(flagged.map((m) => m.id), [suspect.id]);
+  assert.deepEqual(flagged.map((m) => m.body.registration), [suspect.id]);
   assert.deepEqual(await ordinary.outcome, { type: "acked" });
 });

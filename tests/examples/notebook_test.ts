@@ -1,8 +1,11 @@
 import assert from "node:assert/strict";
+import { connect } from "@warren/rx";
 import { numbers, until } from "../support/helpers.ts";
 import { broker, list } from "./broker.ts";
 import { launchBrowser } from "./browser.ts";
+import { startKernel } from "./kernel.ts";
 import { codeCell, execute, notebook, notebookText, shown } from "./jupyter.ts";
+import { examples } from "./service.ts";
 
 const env = { AMQP_URL: broker.url };
 const find = (cells, id) => cells.find((cell) => cell.id === id);
@@ -16,11 +19,21 @@ function barsIn(cell) {
   });
 }
 
+/** How many rows the table of messages has. */
+function ticksIn(cell) {
+  return shown(cell).match(/Z │ "" +│ \{ pair: "\w+\/USD", bid: [\d.]+, ask: [\d.]+ \}/g)?.length ??
+    0;
+}
+
+/** How many ticks the chart of the last minutes has. */
+function historyIn(cell) {
+  return Number(/^EUR\/USD: (\d+) ticks/.exec(shown(cell))[1]);
+}
+
 async function assertOutputs(cells) {
   const peek = shown(find(cells, "peek"));
-  assert.equal(peek.match(/Message \{\s+exchange: "fx.london"/g).length, 2);
-  assert.match(peek, /body: \{ pair: "\w+\/USD", bid: [\d.]+, ask: [\d.]+ \}/);
-  assert.doesNotMatch(peek, /Buffer|Uint8Array|Symbol|undefined/);
+  assert.match(peek, /receivedAt +│ key +│ body/);
+  assert.equal(ticksIn(find(cells, "peek")), 5);
 
   const bars = barsIn(find(cells, "bars"));
   assert.ok(bars.length >= 2 && bars.length <= 3, `${bars.length} bars`);
@@ -42,6 +55,13 @@ async function assertOutputs(cells) {
   await page.goto(`data:image/svg+xml,${encodeURIComponent(shown(chart, "image/svg+xml"))}`);
   assert.equal(await page.locator("parsererror").count(), 0);
   assert.equal(await page.locator("[aria-label=rule] line").count(), count * 2);
+
+  const history = find(cells, "history");
+  assert.ok(historyIn(history) > 200, shown(history));
+  await page.goto(`data:image/svg+xml,${encodeURIComponent(shown(history, "image/svg+xml"))}`);
+  assert.equal(await page.locator("parsererror").count(), 0);
+  const points = (await page.locator("[aria-label=line] path").getAttribute("d")).split("L");
+  assert.ok(points.length > count, `${points.length} seconds`);
   return count;
 }
 
@@ -67,25 +87,27 @@ Deno.test("run from the top, the notebook builds bars from both feeds and redraw
   ], env);
 
   const count = await assertOutputs(cells);
-  const frames = JSON.parse(shown(find(cells, "frames")));
+  const frames = JSON.parse(shown(find(cells, "frames"))).filter((f) => f.text.endsWith("bars"));
   assert.deepEqual(frames.map((f) => f.text), numbers(count + 1).map((n) => `EUR/USD: ${n} bars`));
   assert.ok(frames.at(-1).at - frames[1].at > 10_000, "the bars were drawn all at once");
 });
 
-Deno.test("cells run again and out of order leak nothing, and return on a silent feed", async () => {
+Deno.test("cells run again, out of order and after close() leak nothing, and return on a silent feed", async () => {
   // The kernel calls this while it still runs, since its exit would clean up any leak.
   await using inspector = Deno.serve(
     { hostname: "127.0.0.1", port: 0, onListen() {} },
     async () => {
-      await until(async () => (await list("queues", "name")).length === 0).catch(() => {});
+      await until(async () => (await list("queues", "name")).length === 1).catch(() => {});
       return Response.json({
-        queues: (await list("queues", "name")).length,
+        queues: (await list("queues", "name")).map(({ name }) => name),
         consumers: (await list("consumers", "queue_name")).length,
         connections: (await list("connections", "name")).length,
       });
     },
   );
   const own = [
+    codeCell("close", "await bus.close();"),
+    codeCell("forget", "await history.delete();"),
     codeCell("short-chart", `await liveChart("EUR/USD", 2);`),
     codeCell(
       "inspect",
@@ -93,25 +115,49 @@ Deno.test("cells run again and out of order leak nothing, and return on a silent
     ),
   ];
   const run = (ids) => ids.split(" ").map((id) => find([...notebook.cells, ...own], id));
-  const beforeFeeds = run("imports connect stop peek");
-  const live = run("feeds feeds connect imports draw bars feeds peek draw short-chart");
-  const silent = run("stop stop connect bars peek short-chart inspect");
+  const beforeFeeds = run("imports connect forget connect interrupt stop peek draw history");
+  const live = run(
+    "feeds close connect feeds feeds connect imports interrupt draw bars feeds peek draw short-chart",
+  );
+  const silent = run("stop stop connect bars peek short-chart history inspect");
 
   const cells = await execute([...beforeFeeds, ...live, ...silent], env);
   const [early, during, after] = [beforeFeeds, live, silent].map((p) => cells.splice(0, p.length));
 
-  assert.equal(shown(find(early, "peek")), "[]\n");
+  assert.equal(ticksIn(find(early, "peek")), 0);
+  assert.equal(historyIn(find(early, "history")), 0);
   assert.ok(barsIn(find(during, "bars")).length > 0);
-  assert.match(shown(find(during, "peek")), /fx\.london/);
+  assert.equal(ticksIn(find(during, "peek")), 5);
   assert.match(shown(find(during, "short-chart")), /: [12] bars/);
 
   // A feed that a second run had failed to replace would still be making bars here.
   assert.deepEqual(barsIn(find(after, "bars")), []);
-  assert.equal(shown(find(after, "peek")), "[]\n");
+  assert.equal(ticksIn(find(after, "peek")), 0);
+  assert.ok(historyIn(find(after, "history")) > 0);
   assert.equal(shown(find(after, "short-chart")), "EUR/USD: 0 bars");
   assert.deepEqual(JSON.parse(shown(find(after, "inspect"))), {
-    queues: 0,
+    queues: ["fx.history"],
     consumers: 0,
     connections: 2,
   });
+});
+
+Deno.test("Stop ends the live chart, and the history leaves out what is older than it shows", async () => {
+  await using kernel = await startKernel(examples, env);
+  const run = (id) => kernel.run(find(notebook.cells, id).source.join(""));
+  for (const id of ["imports", "connect", "interrupt", "bars", "draw"]) await run(id);
+
+  const chart = kernel.run(`await liveChart("EUR/USD", 3600)`);
+  await until(() => kernel.shown.includes("EUR/USD: 0 bars"));
+  kernel.stop();
+  await chart;
+
+  await using bus = await connect(broker.url);
+  await bus.stream("fx.history").delete();
+  await run("connect");
+  const tick = { pair: "EUR/USD", bid: 1, ask: 1 };
+  await bus.fanout("fx.tokyo").publish(tick);
+  assert.match(await run("history"), /: 1 ticks/);
+  await kernel.run("const now = Date.now; Date.now = () => now() + 6 * 60_000;");
+  assert.match(await run("history"), /: 0 ticks/);
 });

@@ -44,9 +44,20 @@ async function register(service, user, id) {
   return { status: response.status, ...await response.json() };
 }
 
-/** Waits until every subscriber has acknowledged that many events. */
-function handled(service, events) {
-  return until(async () => (await service.health()).acknowledged >= events * SUBSCRIBERS.length);
+async function scrape(service) {
+  return await (await fetch(`${service.url}/metrics`)).text();
+}
+
+async function published(service) {
+  return Number(/^warren_published_total (\d+)$/m.exec(await scrape(service))[1]);
+}
+
+/** Waits until every subscriber has that many events to its `count`. */
+function handled(service, events, count = "acknowledged") {
+  return until(async () => {
+    const { subscriptions } = await service.health();
+    return subscriptions.filter((it) => it[count] >= events).length === SUBSCRIBERS.length;
+  });
 }
 
 function lines(output, subscriber) {
@@ -74,9 +85,41 @@ Deno.test("a registration reaches all five subscribers, and each does its own pa
   const review = world.bus.queue("fraud.review");
   const flagged = await takeFrom(review, 1);
   assert.deepEqual(bodies(flagged), [
-    { email: "b@throwaway.example.com", reason: "throwaway address" },
+    { registration: "2", email: "b@throwaway.example.com", reason: "throwaway address" },
   ]);
-  assert.equal(flagged[0].id, "2");
+});
+
+Deno.test("a flag has an id of its own, which is the same for a repeat after a restart", async () => {
+  await using world = await setUp();
+  const user = { email: "b@throwaway.example.com", plan: "free" };
+  for (const ids of [["same"], ["same", "other"]]) {
+    await using service = await world.start();
+    for (const id of ids) await register(service, user, id);
+    await handled(service, ids.length);
+    await service.kill("SIGTERM");
+  }
+
+  const [first, repeat, other] = await takeFrom(world.bus.queue("fraud.review"), 3);
+  assert.equal(repeat.id, first.id);
+  assert.equal(new Set([first.id, other.id, "same", "other"]).size, 4);
+});
+
+Deno.test("the service isn't ready during a broker alarm, and is again after it", async () => {
+  await using world = await setUp();
+  await using service = await world.start();
+  assert.equal((await service.health()).status, 200);
+
+  await broker.ctl("set_vm_memory_high_watermark", "0");
+  // The broker tells only a connection that publishes.
+  const waiting = register(service, { email: "a@example.com", plan: "free" });
+  try {
+    await until(async () => (await service.health()).state === "blocked");
+    assert.equal((await service.health()).status, 503);
+  } finally {
+    await broker.ctl("set_vm_memory_high_watermark", "0.6");
+    await waiting;
+  }
+  await until(async () => (await service.health()).status === 200);
 });
 
 Deno.test("a repeated message id has one effect, also after a restart", async () => {
@@ -105,7 +148,7 @@ Deno.test("a request that breaks the schema gets a 400, and nothing is published
   assert.equal((await register(service, "{")).status, 400);
   const user = { email: "a@example.com", plan: "free" };
   assert.equal((await register(service, user, "k".repeat(300))).status, 400);
-  assert.equal((await service.health()).published, 0);
+  assert.equal(await published(service), 0);
 });
 
 Deno.test("an event that breaks the schema is parked by all five, and the next is handled", async () => {
@@ -115,10 +158,15 @@ Deno.test("an event that breaks the schema is parked by all five, and the next i
   await world.users.publish({ email: "example.com", plan: "free" }, { key, id: "bad" });
   await world.users.publish({ email: "a@example.com", plan: "free" }, { key, id: "good" });
   await handled(service, 1);
-  await until(async () => (await service.health()).parked === SUBSCRIBERS.length);
+  await handled(service, 1, "parked");
+
+  const figures = (await scrape(service)).split("\n");
+  assert.ok(figures.includes("warren_ok 1"));
 
   for (const name of SUBSCRIBERS) {
     assert.deepEqual((await world.bus.queue(name).parked()).map((m) => m.id), ["bad"]);
+    assert.ok(figures.includes(`warren_parked_total{name="${name}"} 1`));
+    assert.ok(figures.includes(`warren_acknowledged_total{name="${name}"} 1`));
   }
   assert.deepEqual(world.signups(), [["good", "free"]]);
 });
@@ -161,7 +209,7 @@ Deno.test("with the broker out of reach a request gets a 503, and its retry has 
   proxy.restore();
   await until(async () => (await service.health()).status === 200);
   assert.equal((await register(service, user, "retried")).status, 202);
-  await handled(service, (await service.health()).published);
+  await handled(service, await published(service));
   const { out } = await service.kill("SIGTERM");
   assert.deepEqual(lines(out, "email"), ["email: welcomed a@example.com"]);
   assert.deepEqual(world.signups(), [["retried", "free"]]);
