@@ -12,8 +12,14 @@ export function startTask(name, env) {
   return start(Deno.execPath(), args, { cwd: examples, env });
 }
 
+/** Browsers and `fetch` refuse port 10080. */
+function webPort() {
+  const port = freePort();
+  return port === 10_080 ? freePort() : port;
+}
+
 /** Starts a task that serves HTTP, and waits until it listens. */
-export async function startService(name, env, port = freePort()) {
+export async function startService(name, env, port = webPort()) {
   const service = startTask(name, { ...env, PORT: String(port) });
   const url = `http://127.0.0.1:${port}`;
   let ended = false;
