@@ -3,7 +3,7 @@
 // Messages wait in the backlog as they came, since one may be small until it is decoded. The
 // intake also tells its channel what prefetch to have. It does no I/O of its own.
 import type { ConsumerChannel, Demand } from "../amqp/consumer_channel.ts";
-import { emit } from "../flow/claim.ts";
+import { emit } from "../flow/emission.ts";
 import { during, type End, endOf } from "../flow/downstream.ts";
 import { DEFAULT_WINDOW, type Hold, type Origin, Window } from "../flow/hold.ts";
 import { deliveryCount, type RawMessage } from "../message/raw.ts";

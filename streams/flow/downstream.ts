@@ -26,12 +26,12 @@ export class Trail {
   readonly ends: End[];
   /** How many values reached one of those. */
   arrivals = 0;
-  /** How often a value other than a promise went from one operator to the next. */
-  steps = 0;
-  /** Whether the final observer's callback is running. */
-  atObserver = false;
+  /** The value that the final observer's callback has, while that is running. */
+  observed: { value: unknown } | undefined;
   /** What an operator or a callback threw on the way. */
   thrown: { error: unknown } | undefined;
+  /** Promises that reached the final observer, or that its callback returned. */
+  unfinished: PromiseLike<unknown>[] | undefined;
 
   constructor(end: End) {
     this.ends = [end];
@@ -49,32 +49,55 @@ export function during<T>(trail: Trail | undefined, work: () => T): T {
   }
 }
 
+/** One value's stay in one stock operator. */
+export interface Visit {
+  readonly link: unknown;
+  readonly value: unknown;
+  /** Whether the operator passed the same value on, as `tap` does. */
+  wentOn: boolean;
+}
+
+let visit: Visit | undefined;
+
+export function currentVisit(): Visit | undefined {
+  return visit;
+}
+
 const ends = new WeakMap<object, End>();
 
 /** The end of the chain that begins at `subscriber`. Ask while the subscriber is still open. */
 export function endOf(subscriber: Observer<never>): End {
   const link = subscriber as Link;
-  let end = ends.get(link);
-  if (end) return end;
+  const known = ends.get(link);
+  if (known) return known;
   const last = link instanceof Stage || !link.destination || !("destination" in link.destination) ||
     link.destination instanceof Subject;
-  const found = end = last ? new End(link) : endOf(link.destination as Link);
+  const end = last ? new End(link) : endOf(link.destination as Link);
   ends.set(link, end);
   const { next, error } = link;
   link.next = (value) => {
-    const trail = Trail.current;
-    if (!trail?.ends.includes(found)) return next.call(link, value);
-    if (last) return found.receive(trail, value, next);
-    if (!isThenable(value)) trail.steps++;
-    next.call(link, value);
+    const outer = visit;
+    if ((outer?.link as Link)?.destination === link && outer!.value === value) {
+      outer!.wentOn = !(last && end.idle);
+    }
+    if (last) return end.receive(value, next);
+    visit = { link, value, wentOn: false };
+    try {
+      next.call(link, value);
+    } finally {
+      visit = outer;
+    }
   };
   link.error = (thrown) => {
-    if (Trail.current?.ends.includes(found)) Trail.current.thrown ??= { error: thrown };
-    if (last && !link.closed) found.error ??= { error: thrown };
+    if (Trail.current?.ends.includes(end)) Trail.current.thrown ??= { error: thrown };
+    if (last && !link.closed) end.error ??= { error: thrown };
     error.call(link, thrown);
   };
   return end;
 }
+
+/** A callback that only hands its value over, as that of `share()` does, however it is minified. */
+const HANDS_OVER = /^(?:function\s*)?\(?(\w+)\)?\s*(?:=>|\{\s*return)\s*\w+\.next\(\1\)[;\s}]*$/;
 
 /** Where a chain of stock operators ends. */
 export class End {
@@ -84,25 +107,24 @@ export class End {
   leaky = false;
   /** Whether it has been told that a result didn't arrive. */
   warned = false;
+  /** Whether it is a `subscribe()` with no callback. */
+  readonly idle: boolean = false;
   #link: Link;
-  /** The Subject of a `share()` or the like. It is `null` once it is known that there is none. */
-  #subject: Subject<unknown> | null | undefined;
+  /** The Subject of a `share()` or the like: `null` if there is none, undefined until that is known. */
+  #subject: Subject<unknown> | null | undefined = null;
   #branches: End[] = [];
   #isForEach = false;
-  /** Whether it is a `subscribe()` with no callback. */
-  #idle = false;
   #completed = false;
 
   constructor(link: Link) {
     this.#link = link;
     const { destination } = link;
     const observer = destination?.partialObserver ?? destination;
-    if (link instanceof Stage || !observer) this.#subject = null;
-    else if (observer instanceof Subject) this.#subject = observer;
-    else {
-      this.#idle = !observer.next;
+    if (observer instanceof Subject) this.#subject = observer;
+    else if (observer && !(link instanceof Stage)) {
+      this.idle = !observer.next;
       this.#isForEach = `${observer.next}` === forEachCallback();
-      if (this.#idle || this.#isForEach) this.#subject = null;
+      if (HANDS_OVER.test(`${observer.next}`)) this.#subject = undefined;
       if (destination!.partialObserver) destination!.partialObserver = this.#watched(observer);
     }
   }
@@ -112,9 +134,9 @@ export class End {
     return this.#link instanceof Stage || this.#branches.some((it) => it.#link instanceof Stage);
   }
 
-  /** Whether one might, since a `share()` shows only when its first value arrives. */
+  /** Whether one might, since a `share()` shows its branches only when its first value arrives. */
   get mayHaveStage(): boolean {
-    return this.hasStage || this.#subject === undefined;
+    return this.hasStage || (this.#subject !== null && this.#branches.length === 0);
   }
 
   /** This end, and those of the stages that follow. */
@@ -130,29 +152,30 @@ export class End {
 
   /** Errors the stream here, past any `retry()` on the way. */
   fail(error: unknown): void {
-    this.#link.error(error);
+    during(undefined, () => this.#link.error(error));
   }
 
-  /** Passes on a value that came during `trail`'s emission. */
-  receive(trail: Trail, value: unknown, next: (value: unknown) => void): void {
-    const link = this.#link;
-    if (link.closed) return;
-    if (!this.#idle && !isThenable(value)) trail.steps++;
+  /** Passes a value to the stage or the final observer. */
+  receive(value: unknown, next: (value: unknown) => void): void {
+    const [link, trail] = [this.#link, Trail.current];
+    // A callback that passes its value on to a stage makes that stage one of its branches.
+    const handedOver = link instanceof Stage && trail?.observed && trail.observed.value === value;
+    if (handedOver) trail.ends.push(this);
+    if (link.closed || !trail?.ends.includes(this)) return next.call(link, value);
     if (link instanceof Stage) {
       trail.arrivals++;
       return next.call(link, value);
     }
     // Once a branch with work to do has died, the others must not go on acknowledging without it.
     const dead = this.#branches.find((it) => it.hasStage && it.failure);
-    if (dead) return during(undefined, () => this.fail(dead.failure!.error));
-    const { atObserver } = trail;
-    trail.atObserver = true;
+    if (dead) return this.fail(dead.failure!.error);
+    const { observed } = trail;
     if (this.#subject === undefined) this.#lookForSubject(trail, value, next);
     else {
-      if (link.destination) this.#enter(trail);
+      if (link.destination) this.#enter(trail, value);
       next.call(link, value);
     }
-    trail.atObserver = atObserver;
+    trail.observed = observed;
     // forEach() keeps the error to itself, and leaves for no other reason.
     if (this.#isForEach && link.closed && !this.error && !this.#completed) {
       this.error = trail.thrown ??= { error: new Error("The callback of forEach() threw.") };
@@ -160,11 +183,12 @@ export class End {
   }
 
   /** With branches behind it, a value has arrived only when it has reached the end of one. */
-  #enter(trail: Trail): void {
+  #enter(trail: Trail, value: unknown): void {
     if (this.#subject) this.#branches = this.#subject.observers.map(endOf);
-    trail.atObserver = this.#branches.length === 0;
-    if (trail.atObserver) trail.arrivals++;
-    else trail.ends.push(...this.#branches);
+    if (this.#branches.length > 0) return void trail.ends.push(...this.#branches);
+    trail.arrivals++;
+    trail.observed = { value };
+    if (isThenable(value)) (trail.unfinished ??= []).push(value);
   }
 
   /** `share()` keeps its Subject in a closure, so the way to find it is to see who gets the value. */
@@ -175,12 +199,13 @@ export class End {
       if (this.#subject !== undefined) return;
       prototype.next = original;
       this.#subject = subject;
-      this.#enter(trail);
+      this.#enter(trail, value);
     };
     prototype.next = function (passed) {
-      meet(Object.is(passed, value) ? this : null);
+      meet(this);
       original.call(this, passed);
     };
+    trail.observed = { value };
     try {
       next.call(this.#link, value);
     } finally {
@@ -188,14 +213,16 @@ export class End {
     }
   }
 
-  /** RxJS hides a callback's throw from the source, so it is noted before RxJS catches it. */
+  /** RxJS hides from the source what a callback throws or returns, so that is noted first. */
   #watched(observer: Partial<Observer<unknown>>): Partial<Observer<unknown>> {
     return {
       next: (value) => {
+        const trail = Trail.current?.ends.includes(this) ? Trail.current : undefined;
         try {
-          observer.next?.(value);
+          const returned: unknown = observer.next?.(value);
+          if (trail && isThenable(returned)) (trail.unfinished ??= []).push(returned);
         } catch (error) {
-          if (Trail.current?.ends.includes(this)) Trail.current.thrown ??= { error };
+          if (trail) trail.thrown ??= { error };
           throw error;
         }
       },

@@ -6,6 +6,7 @@
 // Verdicts are collected while the delivery is held, and the gravest wins. So one part of a
 // pipeline that succeeds can never hide another that failed or didn't finish.
 import { messageOf } from "../support/errors.ts";
+import type { End } from "./downstream.ts";
 import { Hold, type Window } from "./hold.ts";
 
 /** How a delivery ended. `"postponed"` is a failure that `retryLater` sends round again. */
@@ -47,8 +48,8 @@ export class Settlement extends Hold {
   error: unknown;
   /** Whether the program itself asked for the requeue. */
   requeuedByHand = false;
-  /** Whether a Warren stage lies ahead of it, which alone may then say that the work is done. */
-  boundForStage = false;
+  /** The ends of the chain that it was emitted into. */
+  route: End[] = [];
   /** Whether a Warren stage got some other value in its place. */
   replaced = false;
   /** How often it has been claimed outside an emission. */

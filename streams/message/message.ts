@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import { currentEmission } from "../flow/claim.ts";
+import { currentEmission } from "../flow/emission.ts";
 import type { Settlement } from "../flow/settlement.ts";
-import { snapshot } from "../support/values.ts";
+import { isPlainObject, snapshot } from "../support/values.ts";
 import { Writer } from "./bytes.ts";
 import { type AsyncCodec, type Codec, decode } from "./codec.ts";
 import { headersOf, type MessageHeaders, toDate } from "./headers.ts";
@@ -168,11 +168,23 @@ export function withBody<M extends Message<unknown>>(message: M, body: unknown, 
   return new Kind(body, { ...envelope, mapped: mapped || envelope.mapped });
 }
 
-/** Notes a message's body. The function that it gives returns the message as it is now. */
+/** Notes a message's body, or plain data. The function that it gives returns the value as it is now. */
 export function remember<T>(value: T): (() => T) | undefined {
-  if (!(value instanceof Message) || typeof value.body !== "object") return undefined;
-  const body = snapshot(value.body);
-  return () => isUnchanged(value.body, body) ? value : withBody(value, body, false);
+  const data = value instanceof Message ? value.body : value;
+  if (
+    value instanceof Message
+      ? typeof data !== "object"
+      : !isPlainObject(data) && !Array.isArray(data)
+  ) {
+    return undefined;
+  }
+  const before = snapshot(data);
+  return () =>
+    isUnchanged(data, before)
+      ? value
+      : value instanceof Message
+      ? withBody(value, before, false)
+      : before;
 }
 
 export function isUnchanged(body: unknown, original: unknown): boolean {

@@ -61,7 +61,7 @@ export function withOrigin(headers: Table | undefined, exchange: string, key: st
 /** Headers that tell of one stay in one queue, or of the way there. */
 const STALE =
   /^(x-((delivery|acquired)-count|stream-offset|retry-round|original-(exchange|routing-key))$|warren\.delay\.)/;
-export const DEATHS = /^x-(death$|(first|last)-death-)/;
+const DEATHS = /^x-(death$|(first|last)-death-)/;
 
 /**
  * The headers for a copy of a message. What would act a second time is kept as `x-original-*`,

@@ -1,4 +1,4 @@
-import { claim, emit } from "../flow/claim.ts";
+import { claimAt, emit } from "../flow/emission.ts";
 import { during, endOf, Stage } from "../flow/downstream.ts";
 import { Hold } from "../flow/hold.ts";
 import { type Delivery, envelopeOf, Message, settlementOf } from "../message/message.ts";
@@ -31,12 +31,10 @@ export function acknowledge<T>(): OperatorFunction<T, Acknowledged<T>> {
       const output = endOf(subscriber);
       const stage: Stage<T> = new Stage<T>({
         next(value) {
-          const claimed = claim(settlementOf(value), input);
+          const claimed = claimAt(input, settlementOf(value));
           const isBatch = Array.isArray(value) && value.some(settlementOf);
           const plain = (isBatch ? value.map(settle) : settle(value)) as Acknowledged<T>;
-          for (const settlement of claimed.owed) {
-            if (!claimed.own && !isBatch) settlement.acknowledge();
-          }
+          if (!claimed.own && !isBatch) claimed.owed.forEach((it) => it.acknowledge());
           // A place of its own keeps the backpressure, without delaying the acknowledgement.
           const window = claimed.holds.at(-1)?.window;
           claimed.release();

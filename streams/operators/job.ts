@@ -1,4 +1,5 @@
-import { Claim, claim, currentEmission, emitResult, refuse } from "../flow/claim.ts";
+import { Claim, UNORDERED } from "../flow/claim.ts";
+import { claimAt, currentEmission, emitResult, refuse } from "../flow/emission.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
 import { asPartOf, isCutOff, type Work } from "../flow/work.ts";
 import { isObservable, type Observable, type Subscriber } from "../support/rx.ts";
@@ -146,7 +147,7 @@ export class Job<T> implements Work<Claim> {
   #fail(error: unknown): void {
     if (error instanceof NeverRun && this.claim) {
       const cause = "A handler's result holds an Observable or iterator that nothing would run";
-      refuse(this.owner.subscriber, this.owner.output, this.claim, cause);
+      refuse(this.owner.subscriber, this.owner.output, cause);
     }
     if (this.#end()) this.owner.failed(this, error);
   }
@@ -167,15 +168,18 @@ export class Job<T> implements Work<Claim> {
     let conclude = () => this.#conclude(false);
     // Values that are promises, and those behind them, wait here in their order.
     let waiting: Promise<unknown> | undefined;
+    let subscribing = true;
     const stage: Stage<unknown> = new Stage({
       next: (given) => {
-        const inner = currentEmission()?.ends.includes(end) ? claim(undefined, end) : undefined;
+        const inner = currentEmission()?.ends.includes(end) ? claimAt(end, undefined) : undefined;
         const value = finish(given);
-        if (!waiting && !isThenable(value)) return this.#emit(value, inner);
+        // An iterator keeps its order, but an Observable that emits later may be running a race.
+        const racing = !subscribing && (!inner || inner.holds.some((hold) => hold.message));
+        if (!waiting && !isThenable(value)) return this.#emit(value, inner, racing);
         const ready = Promise.resolve(value);
         ready.catch(() => {});
         waiting = Promise.resolve(waiting).then(() => ready).then(
-          (value) => this.#emit(value, inner),
+          (value) => this.#emit(value, inner, racing),
           (error) => {
             inner?.giveBack();
             this.#fail(error);
@@ -191,12 +195,13 @@ export class Job<T> implements Work<Claim> {
     const end = endOf(stage);
     this.#inner = stage;
     asPartOf(this, () => results.subscribe(stage));
+    subscribing = false;
     stage.add(() => waiting ? void waiting.then(() => conclude()) : conclude());
     if (this.owner.subscriber.closed) stage.unsubscribe();
   }
 
   /** `inner` is the claim that a source or stage inside the handler emitted the value under. */
-  #emit(result: unknown, inner?: Claim): void {
+  #emit(result: unknown, inner?: Claim, racing = false): void {
     if (!this.claim) return inner?.giveBack();
     const joint = inner && Claim.join([this.claim, inner]);
     this.#emitting = true;
@@ -205,7 +210,7 @@ export class Job<T> implements Work<Claim> {
       this.owner.output,
       result,
       joint ?? this.claim,
-      this.#results++,
+      `${this.#results++}${racing ? UNORDERED : ""}`,
     );
     this.#emitting = false;
     joint?.release();

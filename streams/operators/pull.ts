@@ -1,4 +1,4 @@
-import { emit } from "../flow/claim.ts";
+import { emit } from "../flow/emission.ts";
 import { endOf } from "../flow/downstream.ts";
 import { DEFAULT_WINDOW, Hold, Window } from "../flow/hold.ts";
 import { checkIntegers } from "../support/errors.ts";

@@ -18,8 +18,8 @@ export type Finished<V, Depth extends 0[] = []> = V extends PromiseLike<infer U>
     : { [K in keyof V]: Finished<V[K], [...Depth, 0]> }
   : V;
 
-/** How many levels of arrays and objects are searched for unfinished work. */
-const DEPTH = 3;
+/** How many values of a result, and how many levels deep, are searched for unfinished work. */
+const [MAX_SEARCHED, MAX_DEPTH] = [2000, 8];
 
 /** Thrown for work that nothing would ever start. */
 export class NeverRun extends Error {}
@@ -35,15 +35,13 @@ export function unfold(result: unknown): unknown {
 /** `value` itself or, if it is or holds promises, a promise of it with their values in their place. */
 export function finish(value: unknown): unknown {
   if (isThenable(value)) return Promise.resolve(value).then(finish);
-  return isUnfinished(value, DEPTH) ? finishParts(value as object) : value;
+  return isUnfinished(value, MAX_DEPTH, { left: MAX_SEARCHED })
+    ? finishParts(value as object)
+    : value;
 }
 
 async function finishParts(whole: object): Promise<unknown> {
-  if (!Array.isArray(whole) && !isPlainObject(whole)) {
-    if (!(whole instanceof Set || whole instanceof Map)) throw new NeverRun();
-    await finishParts([...whole.values()]);
-    return whole;
-  }
+  if (!Array.isArray(whole) && !isPlainObject(whole)) throw new NeverRun();
   // All must have ended, or the next attempt would overlap this one.
   const parts = (await Promise.allSettled(Object.values(whole).map(finish)))
     .map((part) => part.status === "fulfilled" ? part.value : raise(part.reason));
@@ -61,13 +59,17 @@ function isIterator(value: object): boolean {
     (Symbol.iterator in value || Symbol.asyncIterator in value);
 }
 
-function isUnfinished(value: unknown, depth: number): boolean {
+function isUnfinished(value: unknown, depth: number, budget: { left: number }): boolean {
   if (typeof value !== "object" || value === null) return false;
   if (isThenable(value) || isObservable(value) || isIterator(value)) return true;
-  if (depth === 0) return false;
-  const isList = Array.isArray(value) || value instanceof Set || value instanceof Map;
-  for (const part of isList ? value.values() : isPlainObject(value) ? Object.values(value) : []) {
-    if (isUnfinished(part, depth - 1)) return true;
+  const parts = Array.isArray(value) ? value : isPlainObject(value) ? Object.values(value) : [];
+  // The items of a batch's result are all looked at, however many there are.
+  for (
+    let i = 0;
+    i < parts.length && depth > 0 && (budget.left-- > 0 || depth === MAX_DEPTH);
+    i++
+  ) {
+    if (isUnfinished(parts[i], depth - 1, budget)) return true;
   }
   return false;
 }

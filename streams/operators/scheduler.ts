@@ -5,7 +5,9 @@
 //      └───────────┴───────────────────────────────┘
 //
 // An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
-import { Claim, claim, currentEmission } from "../flow/claim.ts";
+import { clearTimeout, setTimeout } from "node:timers";
+import { Claim } from "../flow/claim.ts";
+import { claimAt } from "../flow/emission.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
 import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../flow/hold.ts";
 import { type Message, remember, settlementOf } from "../message/message.ts";
@@ -150,12 +152,12 @@ class Scheduler<T> implements Owner<T>, Worker {
   }
 
   #receive(value: T): void {
-    const own = settlementOf(value);
-    const item = new Item(value, this.policy.latest && !own ? shadow() : claim(own, this.#input));
-    const { holds } = item.claim;
+    let claim = claimAt(this.#input, settlementOf(value));
+    if (this.policy.latest && !claim.parks) claim = shadowOf(claim);
+    const item = new Item(value, claim.countAsHandling(1));
+    const { holds } = claim;
     this.#items++;
-    for (const { window, places } of holds) {
-      window.handling += places;
+    for (const { window } of holds) {
       if (window.origin && !window.workers.has(this)) this.#watch(window);
     }
     const refusal = this.#refusal(item);
@@ -187,9 +189,12 @@ class Scheduler<T> implements Owner<T>, Worker {
     this.subscriber.add(watching);
   }
 
-  #refusal({ value, claim }: Item<T>): WarrenError | undefined {
-    if (this.policy.latest && settlementOf(value)) {
-      return invalid("handleLatest() drops values, so it refuses a Delivery. Use listen().");
+  #refusal({ claim }: Item<T>): WarrenError | undefined {
+    if (this.policy.latest && claim.parks) {
+      return invalid(
+        "handleLatest() drops values, so it refuses a Delivery, and what is made of one. " +
+          "Use listen(), or put acknowledge() before it.",
+      );
     }
     if (this.#items <= MAX_WAITING || claim.holds.some((hold) => hold.slows)) return undefined;
     return new WarrenError(
@@ -212,8 +217,12 @@ class Scheduler<T> implements Owner<T>, Worker {
       });
     }
     if (this.#items > 0) return;
-    if (this.subscriber.closed) clearTimeout(this.#watchdog);
-    else if (this.#end) during(undefined, () => endStream(this.#end!, this.#origin?.report));
+    if (this.#watchdog && (this.subscriber.closed || !this.#origin)) {
+      clearTimeout(this.#watchdog);
+      this.#watchdog = undefined;
+    }
+    if (!this.#end || this.subscriber.closed) return;
+    during(undefined, () => endStream(this.#end!, this.#origin?.report));
   }
 
   #startJobs(): Promise<unknown> | undefined {
@@ -239,7 +248,7 @@ class Scheduler<T> implements Owner<T>, Worker {
   #setWatchdog(oldest: Job<T>): ReturnType<typeof setTimeout> | undefined {
     const { timeout = this.#origin ? DEFAULT_TIMEOUT : Infinity } = this.options;
     if (timeout === Infinity) return undefined;
-    return setTimeout(() => {
+    const timer = setTimeout(() => {
       const overdue = (job: Job<T>) => job.claim && performance.now() - job.startedAt >= timeout;
       for (const job of [...this.#running].filter(overdue)) {
         job.timeOut(new WarrenError("TIMEOUT", `The handler timed out after ${timeout} ms.`));
@@ -247,6 +256,8 @@ class Scheduler<T> implements Owner<T>, Worker {
       const next = [...this.#running].find((job) => job.claim);
       this.#watchdog = next && this.#setWatchdog(next);
     }, oldest.startedAt + timeout - performance.now());
+    // A bus keeps the process alive while it is open, and after that nothing should.
+    return this.#origin ? timer.unref() : timer;
   }
 
   /** Splits a failed batch, or waits and tries again. Tells whether it did either. */
@@ -323,17 +334,18 @@ class Scheduler<T> implements Owner<T>, Worker {
 
   #leave({ claim }: Item<T>): Claim {
     this.#items--;
-    for (const { window, places } of claim.holds) window.handling -= places;
-    return claim;
+    return claim.countAsHandling(-1);
   }
 }
 
 /** A claim that takes no place: it slows nothing, but `close()` waits for the handler. */
-function shadow(): Claim {
-  const holds = currentEmission()?.claim.holds ?? [];
-  return new Claim(
-    holds.map(({ window, message }) => Object.assign(new Hold(window, 0), { message })),
+function shadowOf(claim: Claim): Claim {
+  const shadow = new Claim(
+    claim.holds.map(({ window, message }) => Object.assign(new Hold(window, 0), { message })),
   );
+  shadow.path = claim.path;
+  claim.release();
+  return shadow;
 }
 
 function reportRetry(hold: Hold | undefined, attempt: number, wait: number, error: unknown): void {

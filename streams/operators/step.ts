@@ -1,4 +1,4 @@
-import { claim, currentEmission } from "../flow/claim.ts";
+import { claimAt, currentEmission } from "../flow/emission.ts";
 import { during, endOf } from "../flow/downstream.ts";
 import { settlementOf } from "../message/message.ts";
 import { invalid } from "../support/errors.ts";
@@ -24,7 +24,7 @@ export function step<T, U, R>(
       // A value that ends here has arrived, as it would have at a handler.
       const take = (value: T) => {
         if (currentEmission()?.ends.includes(end)) currentEmission()!.arrivals++;
-        return claim(settlementOf(value), end);
+        return claimAt(end, settlementOf(value));
       };
       const receive = (value: T) => {
         let result: U;

@@ -1,5 +1,6 @@
 // `for await` on a source. The loop is a stage with one slot, so the backlog stays in the broker.
-import { type Claim, claim } from "../flow/claim.ts";
+import type { Claim } from "../flow/claim.ts";
+import { claimAt } from "../flow/emission.ts";
 import { endOf, Stage } from "../flow/downstream.ts";
 import type { Settlement } from "../flow/settlement.ts";
 import { settlementOf } from "../message/message.ts";
@@ -25,14 +26,13 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
   const letGo = (claimed: Claim | undefined, unfinished = false) => {
     if (!claimed) return;
     if (claimed === current) current = undefined;
-    for (const { window } of claimed.holds) window.handling--;
+    claimed.countAsHandling(-1);
     if (unfinished) claimed.giveBack();
     else claimed.release();
   };
   const stage: Stage<T> = new Stage<T>({
     next(value) {
-      const claimed = claim(settlementOf(value), input);
-      for (const { window } of claimed.holds) window.handling++;
+      const claimed = claimAt(input, settlementOf(value)).countAsHandling(1);
       waiting.push([value, claimed]);
       changes.check();
     },

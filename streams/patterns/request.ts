@@ -170,8 +170,8 @@ const CALLERS: Destination = {
 };
 
 export function replier<R>(bus: Publishing, codec: AsyncCodec<R> | undefined): Publisher<R> {
-  return new StreamPublisher<R>(bus, (value, { holds, aside }) => {
-    const requests = aside ? [] : holds.flatMap((hold) => hold.message ?? []);
+  return new StreamPublisher<R>(bus, (value, { holds, path }) => {
+    const requests = !path ? [] : holds.flatMap((hold) => hold.message ?? []);
     const request = (requests[0] ?? (envelopeOf(value) && value)) as Message<unknown> | undefined;
     if (!request || requests.length > 1) {
       throw invalid("replier() can't tell which request a value answers. Make each with handle().");

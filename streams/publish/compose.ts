@@ -99,7 +99,7 @@ export function compose<T>(
     properties: {
       deliveryMode: options.persistent === false ? 1 : 2,
       messageId: options.id ??
-        (untouched ? old.messageId ?? newId() : derivedId(claim, `${to.name}\0${key}`)),
+        (untouched ? old.messageId ?? newId() : derivedId(claim, `${to.name}\0${key}`, content)),
       timestamp: options.timestamp ? seconds : old.timestamp ?? seconds,
       // Like the content encoding, kombu's header tells how the bytes that came were compressed.
       headers: codec && old.headers?.has("compression") ? uncompressed(headers!) : headers,

@@ -1,5 +1,5 @@
 import process from "node:process";
-import type { Claim } from "../flow/claim.ts";
+import { type Claim, UNORDERED } from "../flow/claim.ts";
 import type { Window } from "../flow/hold.ts";
 import { Settlement } from "../flow/settlement.ts";
 import type { Message } from "../message/message.ts";
@@ -17,11 +17,16 @@ const listeners = new WeakMap<Window, string>();
 /**
  * The id of a message that was made from received ones. It is the same each time that they are
  * handled, and differs with the queue, the output's place among the results, and its `address`.
+ * Where outputs may swap places from one time to the next, it also differs with the content.
  * Where Warren can't be sure what it was made from, a new id is safer than one that could clash.
  */
-export function derivedId({ holds, owed, aside, path }: Claim, address: string): string {
+export function derivedId(
+  { holds, owed, path }: Claim,
+  address: string,
+  content: Uint8Array,
+): string {
   const causes = holds.filter((hold) => hold.message);
-  if (aside || !path || causes.length === 0) return newId();
+  if (!path || causes.length === 0) return newId();
   const parts = [address, path];
   for (const hold of causes) {
     const { window } = hold;
@@ -32,5 +37,6 @@ export function derivedId({ holds, owed, aside, path }: Claim, address: string):
   }
   // Loaded on first use, since it takes a fifth of a script's start.
   const { hash } = process.getBuiltinModule("node:crypto");
+  if (path.includes(UNORDERED)) parts.push(hash("sha256", content));
   return hash("sha256", parts.join("\0")).slice(0, 32);
 }

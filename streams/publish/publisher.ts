@@ -1,4 +1,5 @@
-import { type Claim, claim } from "../flow/claim.ts";
+import type { Claim } from "../flow/claim.ts";
+import { claimAt, claimOutOfLine, currentEmission } from "../flow/emission.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
 import type { MessageHeaders } from "../message/headers.ts";
 import { type Message, settlementOf } from "../message/message.ts";
@@ -59,6 +60,7 @@ export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publish
   #input: End = endOf(this);
   #totals = { published: 0, unrouted: 0 };
   #pending = 0;
+  #subscribed = false;
   #completed = false;
   #failure: { error: unknown } | undefined;
 
@@ -67,15 +69,24 @@ export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publish
     this.#bus = bus;
     this.#plan = plan;
     bus.publishers.add(this);
-    this.add(() => {
+    super.add(() => {
       bus.publishers.delete(this);
       this.#conclude();
     });
   }
 
+  /** A source adds its teardown here when it is subscribed to. */
+  override add(teardown: Parameters<Stage<T>["add"]>[0]): void {
+    this.#subscribed = true;
+    super.add(teardown);
+  }
+
   override next(value: T | Message<T>): void {
     if (this.#completed) this.#warnOfReuse();
-    const claimed = claim(settlementOf(value), this.#input);
+    const own = settlementOf(value);
+    // Fed by hand, as in tap(publisher), it has no stream that would hear of a failure.
+    const inLine = this.#subscribed || currentEmission()?.ends.includes(this.#input);
+    const claimed = inLine ? claimAt(this.#input, own) : claimOutOfLine(own, false, true);
     if (this.closed) return claimed.giveBack();
     this.#pending++;
     const onFinish = (error: unknown, message?: OutgoingMessage) => {

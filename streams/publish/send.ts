@@ -1,4 +1,5 @@
-import { type Claim, claim, currentEmission } from "../flow/claim.ts";
+import type { Claim } from "../flow/claim.ts";
+import { claimOutOfLine } from "../flow/emission.ts";
 import type { AsyncCodec } from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { envelopeOf, type Message, settlementOf } from "../message/message.ts";
@@ -52,7 +53,7 @@ export function send<T>(
     const { key, content, properties } = payload;
     const headers: MessageHeaders = {};
     // What a handler publishes by itself belongs under whatever span is active there.
-    const cause = (!claimed.aside && claimed.holds[0]?.message) || (envelopeOf(value) && value);
+    const cause = (claimed.path && claimed.holds[0]?.message) || (envelopeOf(value) && value);
     endSpan = tracer!.publish({
       server: server(),
       destination: final.name,
@@ -79,22 +80,17 @@ export function send<T>(
 /** Settles a claim by how its publish ended. Returns false if the caller must raise the error. */
 export function conclude(claimed: Claim, error: unknown): boolean {
   if (!error) claimed.done();
-  else if (!isShutdown(error) && !hasCode(error, "ABORTED")) {
-    return claimed.fail({ error, attempts: 1 });
-  } // These say nothing against the message.
-  else claimed.giveBack(isShutdown(error));
+  // These say nothing against the message.
+  else if (hasCode(error, "CLOSED", "UNCONFIRMED")) claimed.giveBack(true);
+  else if (hasCode(error, "ABORTED")) claimed.giveBack(false);
+  else return claimed.fail({ error, attempts: 1 });
   return !error;
-}
-
-function isShutdown(error: unknown): boolean {
-  return hasCode(error, "CLOSED", "UNCONFIRMED");
 }
 
 /** Sends one value, and resolves on the confirm. */
 export function publish<T>(sending: Sending, order: Order<T>): Promise<Receipt> {
   const { to, value, options: { signal } } = order;
-  const claimed = claim(settlementOf(value));
-  const decides = verdictOf(claimed);
+  const claimed = claimOutOfLine(settlementOf(value));
   const aborted = () =>
     new WarrenError(
       "ABORTED",
@@ -103,20 +99,14 @@ export function publish<T>(sending: Sending, order: Order<T>): Promise<Receipt> 
     );
   return new Promise((resolve, reject) => {
     const abort = () => sending.outbox.finish(sent, aborted());
-    const settle = (error: unknown) => {
-      const verdict = decides();
-      if (verdict === "nothing" && !isShutdown(error) || verdict === "failure" && !error) {
-        claimed.release();
-      } else conclude(claimed, error);
-    };
     const onFinish = (error: unknown, message?: OutgoingMessage) => {
       signal?.removeEventListener("abort", abort);
       if (error) {
         // Later, since the emission that this is part of may not be over.
-        queueMicrotask(() => settle(error));
+        queueMicrotask(() => conclude(claimed, error));
         return reject(error);
       }
-      settle(undefined);
+      claimed.done();
       resolve({ id: message!.properties.messageId!, routed: message!.routed });
     };
     try {
@@ -128,17 +118,4 @@ export function publish<T>(sending: Sending, order: Order<T>): Promise<Receipt> 
     signal?.addEventListener("abort", abort);
     const sent = send(sending, order, claimed, onFinish);
   });
-}
-
-/**
- * What a `publish()` may decide. It is a delivery's whole work only if the delivery goes no further.
- * Inside a handler or a `tap`, it is one step of the work, and its caller has the last word.
- */
-function verdictOf({ own, supervised }: Claim): () => "all" | "failure" | "nothing" {
-  const emission = currentEmission();
-  const { steps, atObserver } = emission ?? {};
-  return () => {
-    const lastStop = own && !supervised && !own.boundForStage && emission?.steps === steps;
-    return lastStop ? "all" : atObserver ? "failure" : "nothing";
-  };
 }
