@@ -21,7 +21,7 @@ import { Stream, type StreamOptions } from "./stream.ts";
 import { messageOf, WarrenError } from "./support/errors.ts";
 import { type BusEvent, endStream, Reporter } from "./support/events.ts";
 import type { Observable } from "./support/rx.ts";
-import { within } from "./support/time.ts";
+import { Turns, within } from "./support/time.ts";
 
 /** `"blocked"` means that a broker alarm has paused publishing. Consuming goes on. */
 export type BusState = "connected" | "reconnecting" | "blocked" | "closed";
@@ -94,7 +94,7 @@ export class Bus implements AsyncDisposable {
       drainTimeout,
       topology: new Topology(),
       publishers: new Set(),
-      looks: new Map(),
+      looks: new Turns(),
       warnOnce: (message) => warned.has(message) || (warned.add(message), warn(message)),
       bound: (name) => upkeep.bound(name),
       returned: (queue) => this.#subscriptions.returned(queue),
@@ -222,13 +222,13 @@ export class Bus implements AsyncDisposable {
   }
 
   async #drain(): Promise<void> {
-    const { link, outbox, requester, publishers, drainTimeout, report } = this.#parts;
+    const { link, outbox, requester, publishers, looks, drainTimeout, report } = this.#parts;
     const subscriptions = [...this.#subscriptions.active];
     const deadline = performance.now() + drainTimeout;
     const left = () => Math.max(0, deadline - performance.now());
 
     // The last tenth is kept for confirms, so that one stuck handler doesn't cost any.
-    const drained = Promise.all(subscriptions.map((subscription) => subscription.done));
+    const drained = Promise.all([looks.over(), ...subscriptions.map((it) => it.done)]);
     cutOff(() => subscriptions.forEach((subscription) => subscription.drain(true)));
     await within(drainTimeout * 0.9, drained);
     for (const { intake } of subscriptions) intake.window.interrupt("closed");

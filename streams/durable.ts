@@ -7,18 +7,17 @@ import type { Decoder } from "./message/decoder.ts";
 import type { Parts } from "./parts.ts";
 import { delayed } from "./patterns/delay.ts";
 import { iterable, type MessageSource } from "./patterns/iterate.ts";
+import { toQueue } from "./publish/copy.ts";
 import type { Destination } from "./publish/outgoing.ts";
-import { quote } from "./support/errors.ts";
 
 export function queueDestination(bus: Parts, spec: QueueSpec): Destination {
-  return {
-    id: JSON.stringify(spec, (_, value) => typeof value === "bigint" ? `${value}` : value),
-    name: spec.name,
-    label: `queue ${quote(spec.name)}`,
-    exchange: "",
-    queue: spec.name,
-    declare: (session) => bus.bound(spec.name).then(() => bus.topology.queue(session, spec)),
-  };
+  const id = JSON.stringify(spec, (_, value) => typeof value === "bigint" ? `${value}` : value);
+  const { name } = spec;
+  return toQueue(
+    name,
+    id,
+    (session) => bus.bound(name).then(() => bus.topology.queue(session, spec)),
+  );
 }
 
 /** `wiring` is given for a queue that is bound to an exchange. */

@@ -45,7 +45,7 @@ export interface ListenOptions extends SourceOptions {
 /** Options for a durable subscription, and for its queue. */
 export interface ConsumeOptions extends SourceOptions, QueueSettings {}
 
-type Wiring = Required<Pick<DurableSource, "exchange" | "declare" | "mend" | "screen">>;
+type QueueWiring = Required<Pick<DurableSource, "exchange" | "declare" | "mend" | "screen">>;
 
 const TYPES = [undefined, "fanout", "topic", "direct", "headers"];
 
@@ -86,8 +86,11 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     const { maxLength, ttl, ...rest }: ListenOptions & Bindings = options ?? {};
     checkIntegers({ maxLength, ttl }, 1, 2 ** 32 - 1);
     const args = { "x-max-length": maxLength, "x-message-ttl": ttl };
+    const selection = `${rest.keys} ${Object.entries(rest.headers ?? {})}`;
     const wiring = this.#wiring(rest, false, (session) => declareTemporaryQueue(session, args));
-    return iterable(listen(this.#bus, { name: this.name, ...wiring }, this.#decoder, rest));
+    return iterable(
+      listen(this.#bus, { name: this.name, selection, ...wiring }, this.#decoder, rest),
+    );
   }
 
   /**
@@ -135,10 +138,10 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     return this.#bus.link.run((session) => exists(session, "Exchange", this.name));
   }
 
-  /** Deletes the exchange and its bindings. Queues keep their messages. */
-  delete(): Promise<void> {
+  /** Deletes the exchange and its bindings. Queues keep their messages. With `ifUnused`, it refuses one that has bindings. */
+  delete({ ifUnused = false }: { ifUnused?: boolean } = {}): Promise<void> {
     return this.#bus.link.run((session) =>
-      this.#bus.topology.remove(session, "Exchange", this.name)
+      this.#bus.topology.remove(session, "Exchange", this.name, ifUnused)
     );
   }
 
@@ -146,7 +149,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     return settings?.type as string | undefined ?? this.#spec.type;
   }
 
-  #durableWiring(spec: QueueSpec, wanted: Bindings): Wiring {
+  #durableWiring(spec: QueueSpec, wanted: Bindings): QueueWiring {
     return this.#wiring(wanted, true, (session, exchange) => {
       if (spec.durable && exchange.settings?.durable === false) {
         this.#bus.warnOnce(
@@ -163,7 +166,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     durable: boolean,
     declareTarget: (session: Session, exchange: Found) => Promise<Found>,
     kind: Kind = "Queue",
-  ): Wiring {
+  ): QueueWiring {
     const { name: exchange } = this;
     const { topology } = this.#bus;
     // Planned now to refuse a mistake early, and again once the broker has told the type.

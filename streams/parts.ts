@@ -2,6 +2,7 @@ import type { Parking } from "./consume/parking.ts";
 import type { Subscribing } from "./consume/subscription.ts";
 import type { Requester } from "./patterns/request.ts";
 import type { Publishing } from "./publish/publisher.ts";
+import type { Turns } from "./support/time.ts";
 
 /**
  * What a bus shares with its exchanges and queues. The layers below each ask for their own slice.
@@ -12,6 +13,6 @@ export interface Parts extends Subscribing, Publishing, Parking {
   drainTimeout: number;
   /** Resolves when the bus's subscriptions to an exchange or queue are bound. */
   bound(name: string): Promise<void>;
-  /** By queue: resolves when the looks at it so far are over. */
-  looks: Map<string, Promise<unknown>>;
+  /** One look at a queue at a time, since each hides from the others what it has fetched. */
+  looks: Turns;
 }

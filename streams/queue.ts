@@ -1,4 +1,4 @@
-import { parkedSpec, type QueueSettings, type QueueSpec, queueSpec } from "./amqp/declarations.ts";
+import { parkedName, type QueueSettings, type QueueSpec, queueSpec } from "./amqp/declarations.ts";
 import { countsOf, exists, notFound } from "./amqp/topology.ts";
 import type { Take } from "./consume/browse.ts";
 import type { SourceOptions } from "./consume/intake.ts";
@@ -97,9 +97,8 @@ export class Queue<T> extends Target<T> {
     return this.#bus.link.run(async (session) => {
       const counts = await countsOf(session, this.name);
       if (!counts) throw notFound("Queue", this.name);
-      const parked = this.name.length > 248
-        ? undefined
-        : await countsOf(session, `${this.name}.parked`);
+      const name = parkedName(this.name);
+      const parked = name === undefined ? undefined : await countsOf(session, name);
       const { messageCount: messages, consumerCount: consumers } = counts;
       return { messages, consumers, parked: parked?.messageCount ?? 0 };
     });
@@ -194,8 +193,8 @@ export class Queue<T> extends Target<T> {
         throw new WarrenError("REJECTED", `Cannot delete queue ${quote(this.name)}: ${cause}.`);
       }
       await topology.remove(session, "Queue", this.name);
-      const parked = parkedSpec(this.name).name;
-      if (parked.length <= 255 && (await countsOf(session, parked))?.messageCount === 0) {
+      const parked = parkedName(this.name);
+      if (parked && (await countsOf(session, parked))?.messageCount === 0) {
         await topology.remove(session, "Queue", parked);
       }
     });

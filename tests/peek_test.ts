@@ -8,7 +8,6 @@ import { drain, fillForeign, fillParked, isOnBroker, QUORUM } from "./support/qu
 
 const ownQueues = {
   "Warren's quorum queue": {},
-  "Warren's quorum queue, past its delivery limit,": { deliveryLimit: 3 },
   "Warren's classic queue": { type: "classic" },
 };
 
@@ -121,4 +120,21 @@ Deno.test("looking at a mistyped name says that it is missing, and creates nothi
   }
   await exchange.bind(name, { keys: "#" });
   assert.deepEqual([await queue.exists(), await exchange.exists()], [true, true]);
+});
+
+Deno.test("peeking past a queue's delivery limit costs no message and no place", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("work"), { deliveryLimit: 100 });
+  await fill(queue, numbers(5));
+  for (const _ of numbers(110)) assert.deepEqual(bodies(await queue.peek({ limit: 2 })), [0, 1]);
+  assert.deepEqual(bodies(await takeFrom(queue, 5)), numbers(5));
+  assert.deepEqual(await queue.parked(), []);
+});
+
+Deno.test("peeking at a queue whose delivery limit is small is refused, with the reason", async () => {
+  await using bus = await open(), onCall = await open();
+  const queue = bus.queue(unique("work"), { deliveryLimit: 3 });
+  await queue.publish("untouched");
+  await rejects(onCall.queue(queue.name).peek(), "REJECTED", /delivery limit is only 3/);
+  assert.equal((await takeFrom(queue, 1))[0].redelivered, false);
 });

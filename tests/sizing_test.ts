@@ -13,12 +13,14 @@ const loads = fc.record({
   awaiting: fc.nat(300),
   roundTrip: powers(-1, 2.5),
   weight: powers(0, 8.2),
+  recallable: fc.boolean(),
 });
 const services = fc.record({
   concurrency: fc.integer({ min: 1, max: 64 }),
   duration: powers(-2, 5),
   roundTrip: powers(-1, 2.5),
   weight: powers(1, 7),
+  recallable: fc.constant(true),
 });
 
 /** How many messages a millisecond get through a window, each taking a call and a round trip. */

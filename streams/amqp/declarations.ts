@@ -59,8 +59,6 @@ export interface QueueSpec {
   explicit: string[];
 }
 
-export const DEFAULT_DELIVERY_LIMIT = 1000;
-
 export function queueSpec(name: string, settings: QueueSettings): QueueSpec {
   const { durable = true, deliveryLimit, singleActive } = settings;
   checkName("queue name", name);
@@ -84,13 +82,18 @@ export function queueSpec(name: string, settings: QueueSettings): QueueSpec {
 
   checkName("queue name", name, { max: 255 - ".parked".length });
   const defaults = {
-    "x-delivery-limit": DEFAULT_DELIVERY_LIMIT,
+    "x-delivery-limit": 1000,
     "x-dead-letter-strategy": "at-least-once",
     "x-overflow": "reject-publish",
     ...!("x-dead-letter-exchange" in asked) &&
       { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": `${name}.parked` },
   };
   return { name, durable, arguments: { ...defaults, ...asked }, explicit };
+}
+
+/** A queue with a name that leaves no room for the suffix has no parked queue. */
+export function parkedName(queue: string): string | undefined {
+  return Buffer.byteLength(`${queue}.parked`) <= 255 ? `${queue}.parked` : undefined;
 }
 
 export function parkedSpec(queue: string): QueueSpec {
@@ -101,6 +104,7 @@ export function parkedSpec(queue: string): QueueSpec {
     // Under a policy that limits its length, it must refuse a message rather than drop the oldest.
     "x-overflow": "reject-publish",
   };
+  checkName("parked queue's name", `${queue}.parked`);
   return { name: `${queue}.parked`, durable: true, arguments: args, explicit: [] };
 }
 

@@ -23,7 +23,7 @@ export interface Found {
 }
 
 /** What a passive declare tells of a queue. */
-export interface Counts {
+export interface QueueCounts {
   messageCount: number;
   consumerCount: number;
 }
@@ -33,7 +33,7 @@ function describe(kind: Kind, name: string): string {
 }
 
 /** Resolves with `undefined` if there is no such queue. */
-export function countsOf(session: Session, queue: string): Promise<Counts | undefined> {
+export function countsOf(session: Session, queue: string): Promise<QueueCounts | undefined> {
   return session.ask(`use queue ${quote(queue)}`, (it) => it.checkQueue(queue))
     .catch((error) => replyCode(error) === 404 ? undefined : Promise.reject(error));
 }
@@ -163,13 +163,15 @@ export class Topology {
 
   /** Without its parked queue, what a queue dead-letters waits where nobody can see it. */
   async restoreParked(session: Session, queue: Found): Promise<void> {
+    if (!parksByItself(queue)) return;
     const parked = parkedSpec(queue.name);
-    if (!parksByItself(queue) || await exists(session, "Queue", parked.name)) return;
+    if (await exists(session, "Queue", parked.name)) return;
     await this.#create(session, "Queue", parked.name, { durable: true, ...parked.arguments });
   }
 
-  async remove(session: Session, kind: Kind, name: string): Promise<void> {
-    await session.ask<unknown>(`delete ${describe(kind, name)}`, (it) => it[`delete${kind}`](name));
+  async remove(session: Session, kind: Kind, name: string, ifUnused = false): Promise<void> {
+    const action = `delete ${describe(kind, name)}`;
+    await session.ask<unknown>(action, (it) => it[`delete${kind}`](name, { ifUnused }));
     this.#adopted.delete(`${kind} ${name}`);
   }
 

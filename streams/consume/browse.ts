@@ -24,21 +24,24 @@ export interface Look {
   depth: number;
   /** Returns false once it has seen enough. */
   visit(raw: RawMessage, take: Take): Promise<boolean>;
-  /** For a queue that counts deliveries. */
-  renewal?: {
-    /** The number of earlier deliveries from which one more could be too many. */
-    from: number;
-    /** Whether messages that are missing afterwards were dropped, and not taken by a consumer. */
-    restores: boolean;
-    copy(raw: RawMessage): Promise<unknown>;
-  };
+  renewal?: Renewal;
+}
+
+/** For a queue that counts deliveries. */
+export interface Renewal {
+  /** The number of earlier deliveries from which one more could be too many. */
+  from: number;
+  /** Whether messages come and go meanwhile, which makes renewing a last resort. */
+  hasConsumers: boolean;
+  possible(): Promise<boolean>;
+  copy(raw: RawMessage): Promise<unknown>;
 }
 
 /** A queue of this depth is quickly renewed, and a look at more than this is costly to follow. */
 const SMALL = 1000;
 const MAX_PENDING = 100;
 /** A quorum queue shuffles fetched messages if many more than this go back at once. */
-const MAX_RETURN = 25;
+const RETURNED_AT_ONCE = 25;
 
 export async function browse(look: Look): Promise<void> {
   const action = `read queue ${quote(look.queue)}`;
@@ -120,9 +123,12 @@ class Browser {
     for (let last = [...this.#kept].at(-1); last?.fields.redelivered;) last = await this.#fetch();
     const atRisk = [...this.#kept].some((raw) => deliveryCount(raw) >= renewal.from);
     const affordable = depth <= Math.max(SMALL, 10 * this.#kept.size);
-    if (affordable && (atRisk || this.#kept.size > SMALL / 10)) await this.#renew();
+    const worthIt = renewal.hasConsumers
+      ? atRisk
+      : affordable && (atRisk || this.#kept.size > SMALL / 10);
+    if (worthIt && await renewal.possible()) await this.#renew();
     const returned = [...this.#kept];
-    if (!await this.#return() && atRisk && renewal.restores) await this.#restore(returned);
+    if (!await this.#return() && atRisk && !renewal.hasConsumers) await this.#restore(returned);
   }
 
   /** The queue has dropped some of what went back, so that is renewed from memory, with the rest. */
@@ -159,7 +165,7 @@ class Browser {
     this.#kept.clear();
     let allBack = true;
     while (kept.length > 0) {
-      const some = kept.splice(0, MAX_RETURN);
+      const some = kept.splice(0, RETURNED_AT_ONCE);
       const expected = await depth() + some.length;
       for (const raw of some) this.#batcher.finish(raw.fields.deliveryTag, "return");
       sendSettled(this.#channel, this.#batcher);

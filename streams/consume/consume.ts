@@ -1,8 +1,8 @@
 // A durable subscription: each message stays the broker's until its outcome has been carried out.
 import type { Session } from "../amqp/connection.ts";
-import { type Arguments, DEFAULT_DELIVERY_LIMIT } from "../amqp/declarations.ts";
+import type { Arguments } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
-import { type Found, parksByItself, returnsInOrder } from "../amqp/topology.ts";
+import { type Found, returnsInOrder } from "../amqp/topology.ts";
 import { type Mistake, type Outcome, Settlement, type Settler } from "../flow/settlement.ts";
 import { asSent } from "../message/codec.ts";
 import type { Decoder } from "../message/decoder.ts";
@@ -16,7 +16,7 @@ import { checkSourceOptions, type Inlet, type Intake } from "./intake.ts";
 import type { Limits, SourceOptions } from "./intake.ts";
 import type { Removal } from "./parking.ts";
 import { StallWatch } from "./stall.ts";
-import { type Kind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
+import { type SourceKind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
 
 /** What a durable subscription needs beside its wiring. */
 export interface DurableSource extends Wiring {
@@ -60,7 +60,7 @@ const MAX_DELIVERIES = 15;
 const SUSPECT_DELIVERIES = 3;
 
 /** Makes deliveries, and carries out their outcomes. */
-export class Consumer implements Kind {
+export class Consumer implements SourceKind {
   readonly durable = true;
   #owner: Pick<Subscription, "counts" | "bus">;
   #intake: Intake;
@@ -70,9 +70,8 @@ export class Consumer implements Kind {
   #inlet: Inlet | undefined;
   #queue: Found | undefined;
   #singleActive = false;
-  /** Whether the queue would drop a message that is delivered too often. */
-  #drops = false;
-  #requeuesByHand = false;
+  /** After how many deliveries a message is parked, because its queue would soon drop it. */
+  #maxDeliveries = Infinity;
 
   constructor(owner: Pick<Subscription, "counts" | "bus">, intake: Intake, source: DurableSource) {
     this.#owner = owner;
@@ -88,13 +87,15 @@ export class Consumer implements Kind {
     this.#queue = queue;
     this.#stalls.reset();
     this.#singleActive = this.#source.singleActive || settings["x-single-active-consumer"] === true;
-    this.#drops = settings["x-dead-letter-exchange"] === undefined &&
-      (connection.isAtLeast(4) || this.#deliveryLimit < Infinity);
+    const given = Number(settings["x-delivery-limit"] ?? (connection.isAtLeast(4) ? 20 : -1));
+    const limit = given >= 0 ? given : Infinity;
+    const drops = settings["x-dead-letter-exchange"] === undefined && limit < Infinity;
+    this.#maxDeliveries = drops ? Math.min(MAX_DELIVERIES, limit) : Infinity;
     return {
       singleActive: this.#singleActive,
-      // Cancelling its last consumer deletes an auto-delete queue.
+      autoDelete: !!settings.auto_delete,
       recallable: !!queue.settings && !settings.auto_delete && returnsInOrder(queue, connection),
-      suspectAt: Math.max(1, Math.min(SUSPECT_DELIVERIES, this.#deliveryLimit - 2)),
+      suspectAt: Math.max(1, Math.min(SUSPECT_DELIVERIES, limit - 2)),
     };
   }
 
@@ -143,21 +144,6 @@ export class Consumer implements Kind {
     stalls.reset();
   }
 
-  get #deliveryLimit(): number {
-    const limit = Number(this.#queue?.settings?.["x-delivery-limit"]);
-    return limit >= 0 ? limit : Infinity;
-  }
-
-  /** Where the broker would lose nothing, a limit that someone has chosen or relies on stands. */
-  get #maxDeliveries(): number {
-    if (this.#drops) return Math.min(MAX_DELIVERIES, this.#deliveryLimit);
-    const chosen = !parksByItself(this.#queue!) || this.#deliveryLimit !== DEFAULT_DELIVERY_LIMIT;
-    const unlimited = this.#queue!.settings?.["x-dead-letter-exchange"] === undefined;
-    return this.#requeuesByHand || this.#intake.fixed || (chosen && !unlimited)
-      ? Infinity
-      : MAX_DELIVERIES;
-  }
-
   #settlerFor(inlet: Inlet): Settler {
     this.#inlet = inlet;
     const settler = this.#settlers.get(inlet) ?? {
@@ -183,7 +169,6 @@ export class Consumer implements Kind {
       this.#intake.finished();
     } else if (outcome.type === "requeued") {
       counts.requeued++;
-      this.#requeuesByHand ||= settlement.requeuedByHand;
       // A single active consumer that has stopped hands everything over at once, by closing.
       if (this.#singleActive && this.#intake.remaining === 0) return;
       inlet.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "return");

@@ -19,7 +19,7 @@ import { ceiling, MAX_WEIGHT, nextSize, RateMeter } from "./sizing.ts";
 export interface SourceOptions {
   /** Fixes how many messages may be in this process at once. Default: the window sizes itself. */
   prefetch?: number;
-  /** Completes after this many messages. Unlike `take`, it fetches no more than that. */
+  /** Completes after this many messages. Unlike `take`, it leaves the rest of a work queue alone. */
   limit?: number;
   /** Completes the stream. Running handlers finish, and work that hasn't started goes back. */
   signal?: AbortSignal;
@@ -51,11 +51,21 @@ export interface Receiver {
 export interface Limits {
   /** Whether the consumer must stay, and keep what it won't handle, until its channel closes. */
   singleActive: boolean;
+  /** Whether cancelling the consumer would delete the queue, or there is no reason to. */
+  autoDelete: boolean;
   /** Whether messages can be handed back in their order. */
   recallable: boolean;
   /** From this many deliveries on, a message may be what keeps killing its consumers. */
   suspectAt: number;
 }
+
+/** The limits of a subscription that takes nothing away. */
+export const READING: Limits = {
+  singleActive: false,
+  autoDelete: true,
+  recallable: false,
+  suspectAt: Infinity,
+};
 
 interface Arrival {
   raw: RawMessage;
@@ -79,7 +89,7 @@ export class Intake implements Demand {
   #receiver: Receiver;
   #fixed: number | undefined;
   #inlet: Inlet | undefined;
-  #limits: Limits = { singleActive: false, recallable: false, suspectAt: Infinity };
+  #limits = READING;
   #backlog = new Deque<Arrival>();
   #backlogBytes = 0;
   #movedAt = 0;
@@ -127,7 +137,7 @@ export class Intake implements Demand {
   }
 
   prefetch(current: number): number {
-    if (this.fixed) return this.#fixed ?? DEFAULT_WINDOW;
+    if (this.fixed) return this.#fixed ?? (current || Math.min(DEFAULT_WINDOW, this.remaining));
     if (this.#suspect) return 1 + this.undecided();
     if (this.window.opaque && this.#receiver.durable) return DEFAULT_WINDOW;
     if (current === 0) return 1;
@@ -138,21 +148,20 @@ export class Intake implements Demand {
       awaiting: this.#awaiting,
       roundTrip,
       weight: this.#weight,
+      recallable: this.#limits.recallable,
     });
   }
 
   wanted(): number {
     // Cancelling a single active consumer would start the next while this one is at work.
     if (this.#limits.singleActive) return Infinity;
-    // Nobody else wants what a temporary queue holds, and cancelling would delete it.
-    if (!this.#receiver.durable) return this.remaining > 0 ? Infinity : 0;
+    if (this.#limits.autoDelete) return this.remaining > 0 ? Infinity : 0;
     return Math.max(0, this.remaining - this.#backlog.size);
   }
 
   deliver(raw: RawMessage): void {
     const inlet = this.#inlet!;
     if (this.remaining === 0) return this.#giveBack({ raw, inlet });
-    this.received++;
     if (inlet.prefetch !== this.#metered) this.#meter.restart(performance.now());
     this.#metered = inlet.prefetch;
     this.#backlog.push({ raw, inlet });
@@ -238,6 +247,7 @@ export class Intake implements Demand {
   #take(arrival: Arrival): boolean {
     if (this.#backlog.first !== arrival) return false;
     this.#backlog.shift();
+    this.received++;
     this.#backlogBytes -= arrival.raw.content.length;
     this.#movedAt = 0;
     return true;
@@ -262,11 +272,10 @@ export class Intake implements Demand {
   /** Hands the backlog back, unless that would disturb the order or use up its deliveries. */
   #recall(): void {
     if (this.fixed || !this.#limits.recallable || this.window.opaque) return;
-    const backlog = this.#backlog.drain();
-    this.#backlog.unshift(backlog);
-    if (backlog.length < 2 || backlog.some(({ raw }) => deliveryCount(raw) > 1)) return;
-    this.#weight = Math.max(this.#weight, this.#backlogBytes / backlog.length);
-    this.received -= backlog.length;
+    // Returned messages are served first, so the first has had the most deliveries.
+    const { first, size } = this.#backlog;
+    if (size < 2 || deliveryCount(first!.raw) + 1 >= this.#limits.suspectAt) return;
+    this.#weight = Math.max(this.#weight, this.#backlogBytes / size);
     for (const arrival of this.#clear()) this.#giveBack(arrival);
     this.#inlet!.recall();
   }

@@ -4,8 +4,14 @@ import { Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { messageOf, quote } from "../support/errors.ts";
 import { Observable } from "../support/rx.ts";
-import { checkSourceOptions, type Inlet, type Intake, type SourceOptions } from "./intake.ts";
-import { type Kind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
+import {
+  checkSourceOptions,
+  type Inlet,
+  type Intake,
+  READING,
+  type SourceOptions,
+} from "./intake.ts";
+import { type SourceKind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
 import type { Decoder } from "../message/decoder.ts";
 
 export function listen<M>(
@@ -22,13 +28,11 @@ export function listen<M>(
         if (subscription.state === "recovering") {
           subscription.reportGap("the temporary subscription was down");
         }
-        return NO_LIMITS;
+        return READING;
       },
     }));
   });
 }
-
-export const NO_LIMITS = { singleActive: false, recallable: false, suspectAt: Infinity };
 
 /** Its acknowledgement only makes room for the next message. */
 class Place extends Hold {
@@ -48,7 +52,7 @@ export function reader(
   intake: Intake,
   decoder: Decoder,
   Made: typeof Message<unknown>,
-): Omit<Kind, "open"> {
+): Omit<SourceKind, "open"> {
   return {
     durable: false,
     decode: (raw) => decoder.decode(raw),

@@ -3,10 +3,9 @@ import type { Session } from "../amqp/connection.ts";
 import { parkedSpec } from "../amqp/declarations.ts";
 import type { Found, Topology } from "../amqp/topology.ts";
 import type { Outcome, Settlement } from "../flow/settlement.ts";
-import { Message } from "../message/message.ts";
-import { envelopeOf } from "../message/message.ts";
+import { envelopeOf, Message } from "../message/message.ts";
 import { deathOf, type RawMessage } from "../message/raw.ts";
-import { copyFor, sendCopy } from "../publish/copy.ts";
+import { copyFor, sendCopy, toQueue } from "../publish/copy.ts";
 import type { Outbox } from "../publish/outbox.ts";
 import type { Destination } from "../publish/outgoing.ts";
 import { hasCode, quote } from "../support/errors.ts";
@@ -53,20 +52,11 @@ export interface Parking {
   warnOnce(message: string): void;
 }
 
-export function parkedDestination(bus: Parking, queue: string): Destination {
-  const spec = parkedSpec(queue);
-  return {
-    id: `parked ${queue}`,
-    name: spec.name,
-    label: `queue ${quote(spec.name)}`,
-    exchange: "",
-    queue: spec.name,
-    declare: async (session: Session) => checkParked(bus, await bus.topology.queue(session, spec)),
-  };
-}
-
 /** A queue's arguments can't be changed, so for one that lacks this only a policy will do. */
-export function checkParked({ warnOnce }: Parking, { name, settings }: Found): void {
+export function checkParked(
+  { warnOnce }: Pick<Parking, "warnOnce">,
+  { name, settings }: Found,
+): void {
   if (!settings || settings["x-overflow"] !== undefined) return;
   warnOnce(
     `Queue ${quote(name)} would drop its oldest messages under a policy that limits its length. ` +
@@ -100,7 +90,10 @@ async function park(
   settlement: Settlement,
   outcome: { reason: string; attempts?: number },
 ): Promise<void> {
-  const to = parkedDestination(bus, queue);
+  const spec = parkedSpec(queue);
+  const declare = async (session: Session) =>
+    checkParked(bus, await bus.topology.queue(session, spec));
+  const to = toQueue(spec.name, `parked ${queue}`, declare);
   // All headers must fit in one frame, and an error may quote a whole body.
   const reason = outcome.reason.slice(0, 1000);
   const copy = copyFor(to.name, raw, {

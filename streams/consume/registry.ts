@@ -29,22 +29,22 @@ export class Registry {
 
   add(subscription: Subscription): void {
     if (this.closing) throw new WarrenError("CLOSED", "Cannot subscribe: the bus is closed.");
-    const { name } = subscription.wiring;
+    const name = identityOf(subscription);
     for (const other of this.active) {
-      if (other.wiring.name === name && other.state === "draining") this.#replaced.add(other);
+      if (identityOf(other) === name && other.state === "draining") this.#replaced.add(other);
     }
     this.active.add(subscription);
     this.#failed.delete(name);
     subscription.done.then(() => {
       const failure = this.#failureOf(subscription);
       if (failure) this.#failed.set(name, { ...failure, health: this.#healthOf(subscription) });
-      this.#past = sum([this.#past, countsOf(subscription)]);
+      this.#past = sum([this.#past, tally(subscription)]);
       this.active.delete(subscription);
     });
   }
 
   get counts(): Counts {
-    return sum([this.#past, ...[...this.active].map(countsOf)]);
+    return sum([this.#past, ...[...this.active].map(tally)]);
   }
 
   health(): SubscriptionHealth[] {
@@ -72,7 +72,8 @@ export class Registry {
   /** A failure counts until the name is subscribed to again. RxJS's `timeout()` is a way to stop. */
   #failureOf(subscription: Subscription): { error: unknown } | undefined {
     const { failure } = subscription;
-    const timedOut = (failure?.error as Error | undefined)?.name === "TimeoutError";
+    const error = Object(failure?.error);
+    const timedOut = error.name === "TimeoutError" && "info" in error;
     return timedOut || this.#replaced.has(subscription) ? undefined : failure;
   }
 
@@ -87,13 +88,18 @@ export class Registry {
       window: live?.prefetch ?? 0,
       unfinished: live?.batcher.unfinished ?? 0,
       oldestUnfinished: Math.ceil(now - (live?.batcher.oldest ?? now)),
-      ...countsOf(subscription),
+      ...tally(subscription),
       ...failure && { error: messageOf(failure.error) },
     };
   }
 }
 
-function countsOf({ intake, counts }: Subscription): Counts {
+/** Listeners to one exchange are different subscriptions if they ask for different messages. */
+function identityOf({ wiring }: Subscription): string {
+  return `${wiring.name} ${wiring.selection ?? ""}`;
+}
+
+function tally({ intake, counts }: Subscription): Counts {
   return { received: intake.received, ...counts };
 }
 

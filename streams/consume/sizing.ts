@@ -20,6 +20,8 @@ export interface Load {
   roundTrip: number;
   /** The recent size of a message in bytes. */
   weight: number;
+  /** Whether messages can be handed back if they turn out to be heavy or slow. */
+  recallable: boolean;
 }
 
 /** The most messages of this size that may be in the process at once. */
@@ -36,7 +38,9 @@ export function nextSize(current: number, load: Load): number {
   const { rate, awaiting, roundTrip, weight } = load;
   const appetite = Math.max(1, load.appetite);
   const flowing = rate === undefined ? current - appetite : rate * (100 + 8 * roundTrip);
-  const ahead = Math.max(flowing, Math.min(4 * awaiting, DEFAULT_WINDOW));
+  // What can't be handed back is fetched only as far ahead as the distance to the broker demands.
+  const furthest = load.recallable ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
+  const ahead = Math.max(Math.min(flowing, furthest), Math.min(4 * awaiting, DEFAULT_WINDOW));
   const most = ceiling(weight, appetite);
   const ideal = Math.min(appetite + Math.floor(ahead), most);
   if (ideal > current && (appetite > current || ideal >= 1.5 * current)) {

@@ -51,6 +51,8 @@ export interface Wiring {
   /** The exchange of a temporary subscription, or else the queue. */
   name: string;
   exchange?: string;
+  /** What tells a temporary subscription from others to its exchange. */
+  selection?: string;
   /** Declares and binds the queue to consume from. */
   declare(session: Session): Promise<Found>;
   /** Makes again what may have been deleted since. */
@@ -58,7 +60,7 @@ export interface Wiring {
 }
 
 /** One kind of source: a durable subscription, a temporary one, or the reader of a stream. */
-export interface Kind extends Receiver {
+export interface SourceKind extends Receiver {
   /** Called before each new channel starts to consume. */
   open(queue: Found, session: Session): Promise<Limits> | Limits;
   /** The arguments of each new consumer. */
@@ -86,7 +88,7 @@ export class Subscription {
   attached: { connection: Connection; queue: Found } | undefined;
   /** When it was last known to be missing nothing. */
   soundAt: Date = new Date();
-  #kind!: Kind;
+  #kind!: SourceKind;
   #subscriber: Subscriber<unknown>;
   #started = Promise.withResolvers<void>();
   #bound = Promise.withResolvers<void>();
@@ -101,7 +103,7 @@ export class Subscription {
     readonly wiring: Wiring,
     options: SourceOptions,
     subscriber: Subscriber<unknown>,
-    makeKind: (subscription: Subscription, intake: Intake) => Kind,
+    makeKind: (subscription: Subscription, intake: Intake) => SourceKind,
   ) {
     const { name } = wiring;
     const { report, tracer, server } = bus;
@@ -219,8 +221,12 @@ export class Subscription {
     if (this.state === "starting") this.soundAt = new Date();
     const limits = await this.#kind.open(queue, session);
     // What is still held from earlier channels counts, or each reconnect could add a windowful.
-    await abortable(intake.window.until(intake.isHungry), this.#stopped.signal);
+    const hungry = intake.window.until(intake.isHungry);
+    if (!intake.isHungry()) {
+      await abortable(Promise.race([hungry, session.connection.lost]), this.#stopped.signal);
+    }
     await this.bus.returned(queue.name);
+    this.#stopped.signal.throwIfAborted();
     const channel = new ConsumerChannel(await session.channel(), {
       queue: queue.name,
       type: queue.settings?.["x-queue-type"],

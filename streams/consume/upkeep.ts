@@ -2,7 +2,7 @@
 // It makes one request at a time, which is then the most that a user's own request waits for, and
 // the number of requests about an idle exchange doesn't depend on how many subscribe to it.
 import { countsOf, exists } from "../amqp/topology.ts";
-import { sleep } from "../support/time.ts";
+import { sleep, Turns } from "../support/time.ts";
 import type { Subscription } from "./subscription.ts";
 
 /** How many of one exchange's subscriptions are bound again in each round. */
@@ -17,8 +17,7 @@ interface Note {
 }
 
 export class Upkeep {
-  /** The check under way of each exchange. */
-  #checks = new Map<string, Promise<unknown>>();
+  #turns = new Turns();
   #notes = new WeakMap<Subscription, Note>();
 
   constructor(readonly subscriptions: Set<Subscription>) {}
@@ -27,7 +26,7 @@ export class Upkeep {
     await sleep(interval, signal);
     while (!signal.aborted) {
       const names = new Set([...this.subscriptions].map(subjectOf));
-      for (const name of names) await this.#inTurn(name, true);
+      for (const name of names) await this.#turns.take(name, () => this.#check(name, true));
       await sleep(interval, signal);
     }
   }
@@ -38,13 +37,7 @@ export class Upkeep {
       subjectOf(it) === name || it.wiring.name === name
     );
     await Promise.all(group.map((subscription) => subscription.bound));
-    await this.#inTurn(name, false);
-  }
-
-  #inTurn(name: string, routine: boolean): Promise<unknown> {
-    const turn = Promise.resolve(this.#checks.get(name)).then(() => this.#check(name, routine));
-    this.#checks.set(name, turn);
-    return turn.finally(() => this.#checks.get(name) === turn && this.#checks.delete(name));
+    await this.#turns.take(name, () => this.#check(name, false));
   }
 
   async #check(name: string, routine: boolean): Promise<void> {

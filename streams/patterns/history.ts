@@ -1,9 +1,13 @@
 // Reads one of RabbitMQ's streams. Each new consumer starts at the offset after the last that came.
 import type { Session } from "../amqp/connection.ts";
-import { checkSourceOptions, type SourceOptions } from "../consume/intake.ts";
-import { NO_LIMITS, reader } from "../consume/listen.ts";
-import { type Kind, type Subscribing, Subscription, type Wiring } from "../consume/subscription.ts";
-import type { Intake } from "../consume/intake.ts";
+import { checkSourceOptions, type Intake, READING, type SourceOptions } from "../consume/intake.ts";
+import { reader } from "../consume/listen.ts";
+import {
+  type SourceKind,
+  type Subscribing,
+  Subscription,
+  type Wiring,
+} from "../consume/subscription.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { header } from "../message/headers.ts";
 import { envelopeOf, Message } from "../message/message.ts";
@@ -60,7 +64,7 @@ function historian(
   intake: Intake,
   decoder: Decoder,
   options: ReadOptions,
-): Kind {
+): SourceKind {
   const { from = "next", follow = true } = options;
   const receiver = reader(owner, intake, decoder, StreamMessage);
   /** The offset that should come next, once that is known. */
@@ -79,15 +83,21 @@ function historian(
   return {
     ...receiver,
     async open({ name }, session) {
-      if (expected !== undefined) expected = await checkRetention(session, expected);
-      if (owner.state !== "starting" || (follow && from !== "next")) return NO_LIMITS;
+      if (expected === undefined && follow && from !== "next") return READING;
       const next = 1 + (await probe(session, name, "last") ?? -1);
+      // The broker would wait in silence until a stream that was made anew has grown that long.
+      if (expected !== undefined && expected > next + 1) {
+        owner.reportGap(`the stream ends before offset ${expected}, so it has been made anew`);
+        expected = 0;
+      }
+      if (expected !== undefined) expected = await checkRetention(session, expected);
+      if (owner.state !== "starting") return READING;
       if (from === "next") expected = next;
-      if (follow) return NO_LIMITS;
+      if (follow) return READING;
       end = next;
       const start = from instanceof Date ? await probe(session, name, from) ?? end : expected ?? 0;
       if (start >= end) intake.complete();
-      return NO_LIMITS;
+      return READING;
     },
     arguments: () => ({ "x-stream-offset": position(expected ?? from) }),
     arrived(raw) {

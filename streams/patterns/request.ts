@@ -145,7 +145,10 @@ export class Requester {
 }
 
 function lost(): WarrenError {
-  return new WarrenError("UNREACHABLE", "The connection was lost, so no reply can come.");
+  return new WarrenError(
+    "UNREACHABLE",
+    "The connection, or the channel for replies, was lost, so no reply can come.",
+  );
 }
 
 async function readReply<R>(

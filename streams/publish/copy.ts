@@ -2,9 +2,15 @@
 import type { Hold } from "../flow/hold.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { copyHeaders, originOf, type RawMessage, withOrigin } from "../message/raw.ts";
+import { quote } from "../support/errors.ts";
 import { newId } from "./ids.ts";
 import type { Outbox } from "./outbox.ts";
 import { type Destination, OutgoingMessage, type Payload } from "./outgoing.ts";
+
+/** The way to one queue, through the default exchange. */
+export function toQueue(name: string, id: string, declare: Destination["declare"]): Destination {
+  return { id, name, label: `queue ${quote(name)}`, exchange: "", queue: name, declare };
+}
 
 /** A copy of `raw` for one queue alone. Of the `changes` to its headers, `undefined` removes one. */
 export function copyFor(queue: string, raw: RawMessage, changes: MessageHeaders): Payload {
@@ -46,5 +52,16 @@ export function sendCopy(
     message.patient = false;
     message.dueAt = performance.now() + delay;
     outbox.add(message, copy, hold && [hold]);
+  });
+}
+
+/** An alarm shows only to a connection that publishes, so this sends a message that goes nowhere. */
+export function canPublish(outbox: Outbox): Promise<boolean> {
+  const to = { ...toQueue("", "nowhere", () => Promise.resolve()), queue: undefined, blind: true };
+  return new Promise((resolve) => {
+    const timer = setTimeout(() => outbox.finish(probe, "no answer"), 2000);
+    const probe = new OutgoingMessage(to, (error) => (clearTimeout(timer), resolve(!error)));
+    probe.internal = true;
+    outbox.add(probe, { key: newId(), content: new Uint8Array(), properties: {} });
   });
 }

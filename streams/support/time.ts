@@ -73,3 +73,19 @@ export class Watch {
     }
   }
 }
+
+/** Runs the tasks of each name one after another. */
+export class Turns {
+  #latest = new Map<string, Promise<unknown>>();
+
+  take<T>(name: string, task: () => Promise<T>): Promise<T> {
+    const turn = Promise.resolve(this.#latest.get(name)).then(task, task);
+    this.#latest.set(name, turn);
+    return turn.finally(() => this.#latest.get(name) === turn && this.#latest.delete(name));
+  }
+
+  /** Resolves when the tasks so far are over. */
+  over(): Promise<unknown> {
+    return Promise.allSettled(this.#latest.values());
+  }
+}

@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { setImmediate } from "node:timers/promises";
 import { Observable } from "rxjs";
 import { Consumer } from "../../streams/consume/consume.ts";
-import { Intake } from "../../streams/consume/intake.ts";
-import { NO_LIMITS, reader } from "../../streams/consume/listen.ts";
+import { Intake, READING } from "../../streams/consume/intake.ts";
+import { reader } from "../../streams/consume/listen.ts";
 import { Message } from "../../streams/message/message.ts";
 import { toRaw } from "../../streams/message/restore.ts";
 import { breather } from "../../streams/support/time.ts";
@@ -34,7 +34,7 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
         onSettle(bodies[tag], { type: verb === "ack" ? "acked" : "requeued" });
       },
     };
-    intake.attach(channel, NO_LIMITS);
+    intake.attach(channel, READING);
   };
   const messages = new Observable((subscriber) => {
     intake = new Intake(
