@@ -10,21 +10,44 @@ export type Format = "pretty" | "body" | "json";
 
 /** What both scripts are told. */
 export interface CommonFlags {
+  /** What the user types to run the script, where that isn't its file. */
+  name?: string;
   urls: string[];
   /** Paths of PEM files. */
   tls: { ca?: string; cert?: string; key?: string };
+  certLogin: boolean;
   exchange?: { name: string } & Omit<AnyExchangeOptions<unknown>, "codec">;
   queue?: { name: string } & QueueSettings;
   /** Whether the exchange is the tutorials' `market_data`. */
   marketData: boolean;
+  /** Whether that is all, so that a script says only what the tutorials' programs do. */
+  tutorial: boolean;
   format: Format;
+  limit?: number;
+  selection: Selection;
+}
+
+/** Which parked messages are meant: those with any of the ids, whose reason contains the text. */
+export interface Selection {
+  ids: string[];
+  reason?: string;
+}
+
+/** A script's `--help`. Each example is its arguments, and what they do. */
+export interface Help {
+  script: string;
+  summary: string;
+  examples: [args: string, meaning: string][];
+  flags: string;
 }
 
 const COMMON: FlagTable = {
+  name: { type: "string" },
   url: { type: "string" },
   ca: { type: "string" },
   cert: { type: "string" },
   "cert-key": { type: "string" },
+  "cert-login": { type: "boolean" },
   exchange: { type: "string", short: "e" },
   type: { type: "string", short: "t" },
   queue: { type: "string", short: "q" },
@@ -32,20 +55,32 @@ const COMMON: FlagTable = {
   key: { type: "string", short: "k" },
   header: { type: "string", short: "H" },
   transient: { type: "boolean" },
+  plain: { type: "boolean" },
+  delete: { type: "boolean" },
+  id: { type: "string" },
+  reason: { type: "string" },
   format: { type: "string" },
   count: { type: "string", short: "n" },
   help: { type: "boolean", short: "h" },
   version: { type: "boolean" },
 };
 
-const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+/** The flags that go with anything. */
+const CONNECTION = ["name", "url", "ca", "cert", "cert-key", "cert-login"];
+
+const COMMON_HELP = `
+  --url URL             repeatable (default: $AMQP_URL or amqp://localhost)
+  --ca, --cert, --cert-key FILE   for amqps://; --cert-login needs no password
+  -h, --help   --version`;
+
+const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 /** A command line. Each reader throws a `UsageError` that says what to type instead. */
 export class Flags {
   readonly words: string[] = [];
   #values = new Map<string, string[]>();
 
-  constructor(args: string[], own: FlagTable, help: string) {
+  constructor(args: string[], own: FlagTable, help: Help) {
     const options = { ...COMMON, ...own };
     // Not strict, because parseArgs's own errors take several lines and can quote a password.
     for (const token of parseArgs({ args, options, strict: false, tokens: true }).tokens) {
@@ -60,7 +95,7 @@ export class Flags {
       }
       this.#values.set(name, [...this.all(name), value ?? ""]);
     }
-    if (this.has("help")) throw new Answer(help);
+    if (this.has("help")) throw new Answer(layOut(help, this.one("name")));
     if (this.has("version")) throw new Answer(`Warren ${manifest.version}`);
   }
 
@@ -97,11 +132,20 @@ export class Flags {
   duration(name: string): number | undefined {
     const value = this.one(name);
     if (value === undefined) return undefined;
-    const [, amount, unit = "s"] = /^(\d*\.?\d+) ?(ms|s|m|h)?$/.exec(value.toLowerCase()) ?? [];
+    const [, amount, unit = "s"] = /^(\d*\.?\d+) ?(ms|s|m|h|d)?$/.exec(value.toLowerCase()) ?? [];
     if (Number(amount) > 0) return Math.ceil(Number(amount) * UNITS[unit]);
     throw new UsageError(
       `--${name} can't be "${value}". Type a duration such as 500ms, 10s or 2m.`,
     );
+  }
+
+  /** In messages a second, which is what a bare number means. */
+  rate(name: string): number | undefined {
+    const value = this.one(name);
+    if (value === undefined) return undefined;
+    const [, amount, unit = "s"] = /^(\d*\.?\d+)(?:\/([smh]))?$/.exec(value.toLowerCase()) ?? [];
+    if (Number(amount) > 0) return Number(amount) * 1000 / UNITS[unit];
+    throw new UsageError(`--${name} can't be "${value}". Type a rate such as 50/s or 10/m.`);
   }
 
   headers(): Record<string, string> | undefined {
@@ -129,23 +173,40 @@ export class Flags {
     }
   }
 
+  /** Which of `actions` is given, if any. Each lists the only other flags that go with it. */
+  action<const A extends string>(actions: Record<A, string[]>): A | undefined {
+    const chosen = (Object.keys(actions) as A[]).find((name) => this.has(name));
+    if (!chosen) return undefined;
+    const allowed = [chosen, ...actions[chosen], ...CONNECTION];
+    this.exclude(chosen, ...[...this.#values.keys()].filter((name) => !allowed.includes(name)));
+    return chosen;
+  }
+
   /** `createAs` is the type that the other flags suggest for an exchange that is missing. */
   common(createAs: ExchangeType): CommonFlags {
     this.need("exchange", "type");
-    this.need("queue", "queue-type");
-    this.need("cert", "cert-key");
+    this.need("queue", "queue-type", "plain");
+    this.exclude("plain", "transient");
+    if (this.has("delete") && this.has("queue") === this.has("exchange")) {
+      throw new UsageError("--delete takes either -q QUEUE or -e EXCHANGE. Type one of them.");
+    }
+    this.need("cert", "cert-key", "cert-login");
     this.need("cert-key", "cert");
     const queueType = this.choice("queue-type", ["quorum", "classic"]);
     if (queueType === "quorum" && this.has("transient")) {
       throw new UsageError("A quorum queue is always durable. Leave out --transient.");
     }
     const queue = this.one("queue");
-    const exchange = this.one("exchange") ?? (queue ? undefined : "market_data");
+    const exchange = this.one("exchange") ??
+      (queue || this.has("stream") ? undefined : "market_data");
     const marketData = exchange === "market_data";
     const durable = !this.has("transient");
+    const plain = this.has("plain");
     return {
+      name: this.one("name"),
       urls: this.all("url"),
       tls: { ca: this.one("ca"), cert: this.one("cert"), key: this.one("cert-key") },
+      certLogin: this.has("cert-login"),
       exchange: exchange === undefined ? undefined : {
         name: exchange,
         type: this.has("exchange")
@@ -155,11 +216,20 @@ export class Flags {
         // The tutorials' programs declare it non-durable, and would be refused otherwise.
         durable: durable && (!marketData || queue !== undefined),
       },
-      queue: queue === undefined ? undefined : { name: queue, durable, type: queueType },
+      queue: queue === undefined ? undefined : { name: queue, durable, type: queueType, plain },
       marketData,
+      tutorial: marketData && queue === undefined,
       format: this.choice("format", ["pretty", "body", "json"]) ?? "pretty",
+      limit: this.integer("count"),
+      selection: { ids: this.all("id"), reason: this.one("reason") },
     };
   }
+}
+
+function layOut({ script, summary, examples, flags }: Help, name = script): string {
+  const width = Math.max(...examples.map(([args]) => args.length));
+  const lines = examples.map(([args, meaning]) => `  ${name} ${args.padEnd(width)}  ${meaning}`);
+  return `${summary}\n\n${lines.join("\n")}\n${flags}${COMMON_HELP}`;
 }
 
 function unknown(flag: string, known: string[]): UsageError {

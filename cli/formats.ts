@@ -1,32 +1,53 @@
 import { Buffer } from "node:buffer";
 import { bytes, type Codec, type Message, type ParkedMessage, text } from "../mod.ts";
 import type { Format } from "./flags.ts";
-import { toRecord } from "./record.ts";
+import { tagged, toRecord } from "./record.ts";
 import { escape, paint, plural, stdoutIsTerminal } from "./terminal.ts";
 
 /** A codec that can't fail, so that looking at a message never parks or skips it. */
 export const asSent: Codec<Uint8Array> = { ...bytes, inflate: false };
 
-type Line = string | Uint8Array;
+export type Line = string | Uint8Array;
+
+interface Style {
+  format: Format;
+  verbose?: boolean;
+  marketData?: boolean;
+}
 
 export function formatter(
-  format: Format,
-  marketData: boolean,
+  { format, verbose, marketData }: Style,
+  mark = " [x] Received",
 ): (message: Message<Uint8Array>) => Line {
   if (format === "json") return (message) => escape(toRecord(message));
   if (format === "body") return stdoutIsTerminal ? showBody : inflated;
-  const received = paint("dim", " [x] Received");
-  if (marketData) return (message) => `${received} price update: ${showBody(message)}`;
-  return (message) => `${received} ${showKey(message)}${showBody(message)}`;
+  const start = paint("dim", mark);
+  return (message) =>
+    `${start} ${marketData ? "price update: " : showKey(message)}${showBody(message)}` +
+    (verbose ? showDetails(message) : "");
 }
 
-export function parkedFormatter(format: Format): (message: ParkedMessage<Uint8Array>) => Line {
-  if (format === "body") return formatter(format, false);
-  if (format === "json") return (message) => escape(toRecord(message, message.reason));
+export function parkedFormatter(style: Style): (message: ParkedMessage<Uint8Array>) => Line {
+  if (style.format === "body") return formatter(style);
+  if (style.format === "json") return (message) => escape(toRecord(message, message.reason));
   return (message) => {
     const reason = paint("red", `(${escape(message.reason)})`);
-    return ` [p] ${escape(message.id ?? "-")} ${reason} ${showKey(message)}${showBody(message)}`;
+    return ` [p] ${escape(message.id ?? "-")} ${reason} ${showKey(message)}${showBody(message)}` +
+      (style.verbose ? showDetails(message) : "");
   };
+}
+
+/** A line for each time, property and header. */
+function showDetails(message: Message<Uint8Array>): string {
+  const { timestamp, receivedAt, exchange, id, redelivered, properties, headers } = message;
+  const fields = { published: timestamp, received: receivedAt, exchange, id, redelivered };
+  return [
+    ...Object.entries({ ...fields, ...properties }).filter(([, value]) => value || value === 0),
+    ...Object.entries(headers).map(([name, value]) => [`header ${name}`, value] as const),
+  ].map(([name, value]) => {
+    const shown = value instanceof Date ? value.toISOString() : tagged(value);
+    return `\n     ${paint("dim", `${escape(name)}:`)} ${escape(shown)}`;
+  }).join("");
 }
 
 function showKey({ key }: Message<Uint8Array>): string {
@@ -45,7 +66,7 @@ function showBody(message: Message<Uint8Array>): string {
   return paint("dim", `<${plural(body.length, "byte")}, ${escape(contentType)}: ${start}>`);
 }
 
-function inflated(message: Message<Uint8Array>): Uint8Array {
+export function inflated(message: Message<Uint8Array>): Uint8Array {
   try {
     return message.decode(bytes);
   } catch {

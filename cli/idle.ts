@@ -1,10 +1,14 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Bus } from "../mod.ts";
 import { Failure } from "./exit.ts";
-import { stdout } from "./output.ts";
 
-/** Resolves after `ms` with nothing to write. With no connection, silence means nothing: it fails. */
+/** Resolves after `ms` with no work. With no connection, silence means nothing: it fails. */
 export async function untilIdle(bus: Bus, ms: number): Promise<void> {
-  await stdout.idle(ms);
+  for (let busyAt = performance.now(), seen = 0; performance.now() - busyAt < ms;) {
+    await sleep(Math.min(ms / 4, 100));
+    const { received = seen, unfinished } = bus.health().subscriptions[0] ?? {};
+    if (received !== seen || unfinished) [busyAt, seen] = [performance.now(), received];
+  }
   if (bus.state === "reconnecting") {
     throw new Failure("Timed out with no connection to the broker.");
   }

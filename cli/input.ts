@@ -1,15 +1,19 @@
 import { Buffer, isUtf8 } from "node:buffer";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type Message, restoreMessage } from "../mod.ts";
-import { Failure } from "./exit.ts";
+import { Failure, UsageError } from "./exit.ts";
 import type { PublisherFlags } from "./publisher_flags.ts";
 import { fromRecord } from "./record.ts";
-import { plural } from "./terminal.ts";
+import { kindOf, plural } from "./terminal.ts";
 
 /** The largest message that any RabbitMQ takes by default. */
 const MAX_BYTES = 128 * 1024 * 1024;
 const TOO_LARGE = "it is larger than the limit of 128 MiB";
 
-type Body = string | Uint8Array | Message<Uint8Array>;
+const JSON_TYPE = /^[^;]*[/+]json\s*(;|$)/i;
+const TEXT_TYPE = /^text\/|json|xml/i;
+
+export type Body = string | Uint8Array | Message<Uint8Array>;
 
 export interface Input {
   messages: Iterable<Body> | AsyncIterable<Body>;
@@ -23,12 +27,14 @@ export async function readInput(
   { text, file, format, contentType }: PublisherFlags,
 ): Promise<Input> {
   if (text !== undefined) return { messages: [text], label: `'${text}'` };
-  if (file !== undefined) return await readFile(file);
-  const parse = (line: Buffer): Body => {
-    if (format !== "json" && contentType) return line;
+  if (file !== undefined) return wholeFile(file, await readFile(file), contentType);
+  const parse = (line: Buffer, number: number): Body => {
+    const wide = number === 1 && wideEncoding(line, contentType);
+    if (wide) throw new Error(`it is ${wide}. Pipe the input through iconv -f ${wide} -t UTF-8`);
+    if (format !== "json" && contentType) return JSON_TYPE.test(contentType) ? asJson(line) : line;
     if (isUtf8(line)) return format === "json" ? fromRecord(`${line}`) : `${line}`;
-    const advice = format === "json" ? "" : ", or pass --content-type to send it as it is";
-    throw new Error(`it isn't UTF-8. Convert the input${advice}`);
+    const advice = ", or name its encoding, as in --content-type 'text/plain; charset=latin1'";
+    throw new Error(`it isn't UTF-8. Convert the input${format === "json" ? "" : advice}`);
   };
   const input: Input = {
     messages: readLines(Deno.stdin.readable, parse, () => input.ended = true),
@@ -36,7 +42,56 @@ export async function readInput(
   return input;
 }
 
-async function readFile(path: string): Promise<Input> {
+/** Throws if stdin has input that the flags leave no use for. */
+export async function refuseInput(flags: PublisherFlags): Promise<void> {
+  const { action, stdin, file = "", selection } = flags;
+  if (stdin || !kindOf(0) || /^\/dev\/(stdin|fd\/0)$/.test(file)) return;
+  const triage = action === "unpark" || action === "discard";
+  // A list of ids that is empty, or slow to come, must not be taken to mean every message.
+  // Otherwise a silent pipe is let be, since that is what ssh and CI give a command.
+  const unsafe = triage && selection.ids.length === 0;
+  if (!unsafe && !await Promise.race([Deno.stdin.read(new Uint8Array(1)), sleep(20)])) return;
+  const advice = triage ? "Give ids with --id and a new body with --file, or add" : "Add";
+  throw new UsageError(`The input on stdin would be ignored. ${advice} </dev/null to mean that.`);
+}
+
+/** The name that iconv has for text whose characters take several bytes each, line ends included. */
+function wideEncoding(data: Buffer, contentType = "text/plain"): string | undefined {
+  const start = data.toString("latin1", 0, 64);
+  if (start.startsWith("\xff\xfe\0\0") || start.startsWith("\0\0\xfe\xff")) return "UTF-32";
+  if (/^(\xff\xfe|\xfe\xff)/.test(start)) return "UTF-16";
+  if (!TEXT_TYPE.test(contentType)) return undefined;
+  if (/^([^\0]\0)+$/.test(start)) return "UTF-16LE";
+  return /^(\0[^\0])+\0?$/.test(start) ? "UTF-16BE" : undefined;
+}
+
+function asJson(line: Buffer): Buffer {
+  try {
+    JSON.parse(`${line}`);
+    return line;
+  } catch {
+    throw new Error(
+      "it isn't JSON by itself, and each line is a message. For a message from each element of " +
+        "an array, pipe it through jq -c '.[]'. For one message, use --file or jq -c",
+    );
+  }
+}
+
+function wholeFile(path: string, data: Buffer, stated = ""): Input {
+  const wide = TEXT_TYPE.test(stated) && !/charset/i.test(stated) && wideEncoding(data);
+  if (wide) {
+    const advice = `Convert it with iconv -f ${wide} -t UTF-8`;
+    throw new Failure(`Cannot send ${path} as ${stated}: it is ${wide}. ${advice}.`);
+  }
+  const textType = /\.json$/i.test(path) ? "application/json" : "text/plain";
+  const contentType = isUtf8(data) ? textType : "application/octet-stream";
+  return {
+    messages: [restoreMessage(data, { properties: { contentType } })],
+    label: `${path} (${plural(data.length, "byte")})`,
+  };
+}
+
+export async function readFile(path: string): Promise<Buffer> {
   const chunks: Uint8Array[] = [];
   let size = 0;
   try {
@@ -47,19 +102,13 @@ async function readFile(path: string): Promise<Input> {
   } catch (error) {
     throw new Failure(`Cannot read ${path}: ${(error as Error).message}.`);
   }
-  const data = Buffer.concat(chunks);
-  const textType = /\.json$/i.test(path) ? "application/json" : "text/plain";
-  const contentType = isUtf8(data) ? textType : "application/octet-stream";
-  return {
-    messages: [restoreMessage(data, { properties: { contentType } })],
-    label: `${path} (${plural(size, "byte")})`,
-  };
+  return Buffer.concat(chunks);
 }
 
 /** Parses each line that isn't blank. Lines stay bytes, since decoding would replace bad ones. */
 async function* readLines(
   stream: ReadableStream<Uint8Array>,
-  parse: (line: Buffer) => Body,
+  parse: (line: Buffer, number: number) => Body,
   onEnd: () => void,
 ): AsyncGenerator<Body> {
   let number = 1;
@@ -69,7 +118,7 @@ async function* readLines(
         // Files that were joined with cat can have a byte order mark on any line.
         if (line[0] === 0xef && line[1] === 0xbb && line[2] === 0xbf) line = line.subarray(3);
         if (line.at(-1) === 0x0d) line = line.subarray(0, -1);
-        if (line.some((byte) => byte !== 0x20 && byte !== 0x09)) yield parse(line);
+        if (line.some((byte) => byte !== 0x20 && byte !== 0x09)) yield parse(line, number);
         number++;
       }
     }

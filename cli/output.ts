@@ -4,8 +4,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 const NEWLINE = Buffer.from("\n");
 
 /**
- * A pipe takes lines that its reader will never read. Writing the first few one by one, with a
- * pause, gives a reader such as `head` the time to leave before more are taken from the queue.
+ * Only a write shows that a pipe's reader has gone. Writing the first few lines one by one, with a
+ * pause, finds a reader that fails at once even where all the output would fit in the pipe.
  */
 const SLOW_LINES = 32;
 const PAUSE = 80;
@@ -18,8 +18,7 @@ class Output {
   #next: Uint8Array[] | undefined;
   #last: Promise<void> = Promise.resolve();
   #lines = 0;
-  #writes = 0;
-  #wroteAt = 0;
+  #wroteAt = -Infinity;
 
   /** Resolves once the whole line is written. After one failure, every write fails. */
   write(line: string | Uint8Array): Promise<void> {
@@ -29,24 +28,14 @@ class Output {
     return this.#last;
   }
 
-  /** Resolves once there has been nothing to write for `ms`. */
-  async idle(ms: number): Promise<void> {
-    const since = Date.now();
-    while (this.#writes > 0 || Date.now() - Math.max(since, this.#wroteAt) < ms) {
-      await sleep(Math.min(ms / 4, 100));
-    }
-  }
-
   #schedule(spacing: number): void {
     const chunks: Uint8Array[] = [];
-    this.#writes++;
     this.#last = this.#last.then(async () => {
-      const pause = this.#wroteAt + spacing - Date.now();
+      const pause = this.#wroteAt + spacing - performance.now();
       if (pause > 0) await sleep(pause);
       if (this.#next === chunks) this.#next = undefined;
       await this.#writeAll(Buffer.concat(chunks));
-      this.#writes--;
-      this.#wroteAt = Date.now();
+      this.#wroteAt = performance.now();
     });
     this.#next = chunks;
   }

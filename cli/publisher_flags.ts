@@ -1,40 +1,58 @@
-import process from "node:process";
 import { UsageError } from "./exit.ts";
-import { type CommonFlags, Flags } from "./flags.ts";
+import { type CommonFlags, Flags, type Help } from "./flags.ts";
+import { kindOf } from "./terminal.ts";
 
-const HELP = `Publish to RabbitMQ. Exits 0 only when every message is confirmed.
-
-  publisher.ts "GBP/USD: 1.2730"               to the exchange market_data
-  publisher.ts -e orders -k order.paid 42      to an exchange, with a key
-  seq 1000 | publisher.ts -q jobs              a message a line, to a work queue
-  publisher.ts -e orders --format json <saved  replay a subscriber's records
-  publisher.ts -q jobs --unpark                return parked messages
-
+const HELP: Help = {
+  script: "publisher.ts",
+  summary: "Publish to RabbitMQ. Exits 0 only when every message is confirmed.",
+  examples: [
+    ['"GBP/USD: 1.2730"', "to the exchange market_data"],
+    ["-e orders -k order.paid 42", "to an exchange, with a key"],
+    ["-q jobs <lines", "a message a line, to a queue"],
+    ["-e orders --format json <saved", "replay a subscriber's records"],
+    ["-q jobs --from jobs.dlq", "move what is there, or -n COUNT"],
+    ["-q jobs --unpark", "return parked ones, or --discard"],
+  ],
+  flags: `
   -e, --exchange NAME   -t, --type fanout|topic|direct|headers
-  -q, --queue NAME      --queue-type quorum|classic
+  -q, --queue NAME      --queue-type quorum|classic   --plain   --transient
   -k, --key KEY         -H, --header NAME=VALUE (repeatable)
-  --transient           create what is missing as non-durable
-  --format body|json    what each line of input is (body)
-  --file PATH           send a whole file as one message
-  --content-type TYPE   default: text/plain for text
-  --mandatory           fail if nobody receives a message
-  --timeout 30s         give up after so long with no confirm
-  --unpark              with -q: all of them, -n COUNT, or --id ID
-  --url URL             repeatable (default: $AMQP_URL or amqp://localhost)
-  --ca, --cert, --cert-key FILE   PEM files for amqps://
-  -h, --help   --version`;
+  --file PATH           send a whole file as one message   --content-type TYPE
+  --mandatory           fail if nobody receives a message, as a replay or a move
+                        does without --allow-unrouted
+  --rate 50/s   --delay 10m   --request (print the reply)
+  --timeout 30s         give up after so long with no confirm or reply
+  --id ID, --reason TEXT   which parked ones; words or --file mend one's body
+  --delete              remove an empty queue, or an exchange`,
+};
+
+const TARGET = ["exchange", "type", "key", "queue", "queue-type", "plain", "transient", "timeout"];
+const TRIAGE = ["queue", "id", "reason", "count", "timeout"];
+
+/** What the publisher can do in place of plain sending, and the flags that go with each. */
+const ACTIONS = {
+  unpark: [...TRIAGE, "file"],
+  discard: TRIAGE,
+  from: [...TARGET, "count", "mandatory", "allow-unrouted"],
+  request: ["exchange", "key", "queue", "header", "file", "content-type", "rate", "timeout"],
+  delete: ["queue", "exchange"],
+};
 
 export interface PublisherFlags extends CommonFlags {
+  action?: keyof typeof ACTIONS;
   /** Set if the messages are the lines of stdin. A pipe may never end, but a file should. */
   stdin?: "pipe" | "file";
   text?: string;
   file?: string;
+  from?: string;
   key?: string;
   headers?: Record<string, string>;
   contentType?: string;
   mandatory: boolean;
+  createsExchange: boolean;
+  rate?: number;
+  delay?: number;
   timeout: number;
-  unpark?: { id?: string; limit?: number };
 }
 
 export function publisherFlags(args: string[]): PublisherFlags {
@@ -42,43 +60,67 @@ export function publisherFlags(args: string[]): PublisherFlags {
     file: { type: "string" },
     "content-type": { type: "string" },
     mandatory: { type: "boolean" },
+    "allow-unrouted": { type: "boolean" },
     timeout: { type: "string" },
+    rate: { type: "string" },
+    delay: { type: "string" },
+    request: { type: "boolean" },
+    from: { type: "string" },
     unpark: { type: "boolean" },
-    id: { type: "string" },
+    discard: { type: "boolean" },
   }, HELP);
+  const action = flags.action(ACTIONS);
   flags.exclude("queue", "exchange", "key");
-  flags.need("queue", "unpark");
-  flags.need("unpark", "id", "count");
-  flags.exclude("unpark", "file", "header", "content-type", "mandatory", "format");
-  flags.exclude("unpark", "transient", "queue-type");
+  flags.exclude("mandatory", "allow-unrouted", "delay");
+  flags.need("queue", "unpark", "discard");
+  if (action !== "discard") flags.need("unpark", "id", "reason");
+  if (!action) flags.need("from", "count");
+  if (action === "from" && !flags.has("queue")) flags.need("exchange", "from");
   const common = flags.common(flags.has("key") ? "topic" : "fanout");
-  const given = flags.words.length > 0 || flags.has("file") || flags.has("unpark");
-  const stdin = given ? undefined : stdinKind();
+
+  // These messages may be the last copies, so a mistyped target must not swallow them.
+  const careful = action === "from" || common.format === "json";
+  const routed = careful && !common.queue && !flags.has("allow-unrouted");
+  if (routed) flags.need("allow-unrouted", "delay");
+  const sends = !action || action === "request";
+  const stdin = sends && flags.words.length === 0 && !flags.has("file") ? kindOf(0) : undefined;
+  checkBody(flags, action);
   return {
     ...common,
+    action,
     stdin,
-    text: textOf(flags, common, stdin !== undefined),
+    text: textOf(flags, common, stdin !== undefined, sends),
     file: flags.one("file"),
+    from: flags.one("from"),
     key: flags.one("key"),
     headers: flags.headers(),
     contentType: flags.one("content-type"),
-    mandatory: flags.has("mandatory"),
+    mandatory: routed || flags.has("mandatory"),
+    createsExchange: flags.has("type") || !(careful || action === "request"),
+    rate: flags.rate("rate"),
+    delay: flags.duration("delay"),
     timeout: flags.duration("timeout") ?? 30_000,
-    unpark: flags.has("unpark")
-      ? { id: flags.one("id"), limit: flags.integer("count") }
-      : undefined,
   };
+}
+
+/** Refuses words or a file where they would be ignored, or would replace many messages' bodies. */
+function checkBody(flags: Flags, action: PublisherFlags["action"]): void {
+  const other = ["file", "discard", "from", "delete"].find((name) => flags.has(name));
+  if (other && flags.words.length > 0) {
+    throw new UsageError(`Words don't go with --${other}. Leave one of them out.`);
+  }
+  const mends = action === "unpark" && (flags.words.length > 0 || flags.has("file"));
+  if (mends && flags.all("id").length !== 1) {
+    throw new UsageError("Words or --file give one parked message a new body. Type one --id ID.");
+  }
 }
 
 function textOf(
   flags: Flags,
   { format, marketData }: CommonFlags,
   piped: boolean,
+  sends: boolean,
 ): string | undefined {
-  const other = ["file", "unpark"].find((name) => flags.has(name));
-  if (other && flags.words.length > 0) {
-    throw new UsageError(`Words don't go with --${other}. Leave one of them out.`);
-  }
   if (format === "json" && !piped) {
     throw new UsageError(
       "--format json reads records from a pipe or < FILE. " +
@@ -90,15 +132,7 @@ function textOf(
     throw new UsageError("The message isn't UTF-8. To send other bytes, use --file.");
   }
   if (flags.words.length > 0) return flags.words.join(" ");
-  if (other || piped) return undefined;
+  if (!sends || piped || flags.has("file")) return undefined;
   if (marketData) return "EUR/USD: 1.0855";
   throw new UsageError("There is nothing to send. Type a message, pipe lines in, or use --file.");
-}
-
-/** Unlike `isTerminal`, this also tells /dev/null from input. */
-function stdinKind(): PublisherFlags["stdin"] {
-  // Not imported, since loading it would add a twentieth to the time of sending one message.
-  const stdin = process.getBuiltinModule("node:fs").fstatSync(0);
-  if (stdin.isFile()) return "file";
-  return stdin.isFIFO() || stdin.isSocket() ? "pipe" : undefined;
 }

@@ -188,6 +188,11 @@ function parseExactly(json: string): unknown {
   );
 }
 
+/** A header's value as JSON, in the form that a record gives it. */
+export function tagged(value: unknown): string {
+  return JSON.stringify(tag(value));
+}
+
 /** Wraps a header value that JSON has no type for. */
 function tag(value: unknown): unknown {
   if (typeof value === "bigint") return { $int64: `${value}` };

@@ -1,5 +1,7 @@
-import { type Bus, connect, type ConnectOptions, type ErrorCode, WarrenError } from "../mod.ts";
-import { Answer, Failure, UsageError } from "./exit.ts";
+import { connect, WarrenError } from "../mod.ts";
+import type { Bus, BusEvent, ConnectOptions, ErrorCode } from "../mod.ts";
+import { command } from "./advice.ts";
+import { Answer, Failure, stop, stopped, UsageError } from "./exit.ts";
 import type { CommonFlags } from "./flags.ts";
 import { stdout } from "./output.ts";
 import { note, warn } from "./terminal.ts";
@@ -11,6 +13,14 @@ const ADVICE: Partial<Record<ErrorCode, string>> = {
   TLS_FAILED: " The flags are --ca, --cert and --cert-key.",
 };
 
+let unfinished: Promise<unknown> | undefined;
+
+/** Has an early stop leave the bus open until `work`, which must heed `stopped`, has ended. */
+export function finishFirst<T>(work: Promise<T>): Promise<T> {
+  unfinished = work.catch(() => {});
+  return work;
+}
+
 /**
  * Parses the command line, connects, does `job`, closes and exits. Ctrl-C, SIGTERM and a failure of
  * stdout close the bus early, which ends the job's streams.
@@ -19,20 +29,17 @@ export async function run<F extends CommonFlags>(
   parse: (args: string[]) => F,
   job: (bus: Bus, flags: F) => Promise<void>,
 ): Promise<never> {
-  const stop = new AbortController();
   let failure: unknown;
-  // Stopping first makes the failed write's messages go back to their queue, not to be parked.
   stdout.onError = (error) => {
-    if (!(error instanceof Deno.errors.BrokenPipe)) {
-      failure ??= new Failure(`Cannot write the output: ${(error as Error).message}.`);
-    }
-    stop.abort();
+    const cause = `Cannot write the output: ${(error as Error).message}.`;
+    stop(error instanceof Deno.errors.BrokenPipe ? undefined : new Failure(cause));
   };
   try {
     const flags = parse(Deno.args);
-    const bus = await open(flags, stop.signal);
-    onSignals(() => stop.abort());
-    bus.events.subscribe((event) => (event.type === "connected" ? note : warn)(event.message));
+    const bus = await open(flags);
+    stopped.onabort = () => unfinished ? unfinished.then(() => void bus.close()) : bus.close();
+    onSignals(() => stop());
+    bus.events.subscribe((event) => tell(event, flags));
     // Whatever makes the close fail has made the job fail first, with more to tell.
     bus.closed.catch(() => {});
     await job(bus, flags).catch((error) => {
@@ -40,17 +47,24 @@ export async function run<F extends CommonFlags>(
     });
     await bus.close();
   } catch (error) {
-    failure ??= error;
+    failure = error;
   }
+  if (stopped.reason instanceof Failure) failure = stopped.reason;
   Deno.exit(failure === undefined ? 0 : report(failure));
 }
 
-async function open({ urls, tls: files }: CommonFlags, signal: AbortSignal): Promise<Bus> {
+function tell(event: BusEvent, flags: CommonFlags): void {
+  if (event.type === "connected") return note(event.message);
+  if (event.type !== "parked") return warn(event.message);
+  warn(`${event.message}. To list them: ${command(flags, ["-q", event.queue], ["--parked"])}`);
+}
+
+async function open({ urls, tls: files, certLogin }: CommonFlags): Promise<Bus> {
   const url = urls.length > 0 ? urls : defaultUrl();
   const pems = Object.entries(files).filter(([, path]) => path)
     .map(([name, path]) => [name, readPem(path)]);
   const tls = pems.length > 0 ? Object.fromEntries(pems) : undefined;
-  const options: ConnectOptions = { tls, signal };
+  const options: ConnectOptions = { tls, mechanism: certLogin ? "external" : undefined };
   try {
     return await connect(url, { ...options, connectTimeout: 1500 });
   } catch (error) {
@@ -98,7 +112,6 @@ function report(error: unknown): number {
   const cause = error instanceof Failure && error.cause || error;
   const code = cause instanceof WarrenError ? cause.code : undefined;
   const message = error instanceof Error ? error.message : String(error);
-  // An operator is no help on a command line.
-  warn(message.replace(/, or (filter with )?where\(\)/, "") + (code && ADVICE[code] || ""));
+  warn(message + (code && ADVICE[code] || ""));
   return error instanceof UsageError || code === "INVALID_ARGUMENT" ? 2 : 1;
 }

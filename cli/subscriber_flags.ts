@@ -1,35 +1,48 @@
 import type { Bindings } from "../mod.ts";
 import { UsageError } from "./exit.ts";
-import { type CommonFlags, Flags } from "./flags.ts";
+import { type CommonFlags, Flags, type Help } from "./flags.ts";
 
-const HELP = `Print messages from RabbitMQ. Each is acknowledged only once it is written.
-
-  subscriber.ts                               the fanout exchange market_data
-  subscriber.ts -e orders -k 'order.#'        a copy of what passes, by key
-  subscriber.ts -e orders -k '#' -q audit     the same, kept while you are away
-  subscriber.ts -q jobs -n 10 --format body   take ten from a work queue
-  subscriber.ts -q jobs --parked              see what failed, and why
-
+const HELP: Help = {
+  script: "subscriber.ts",
+  summary: "Print messages from RabbitMQ. A queue's are removed once they are written.",
+  examples: [
+    ["", "the fanout exchange market_data"],
+    ["-e orders -k 'order.#'", "a copy of what passes; -q keeps it"],
+    ["-q jobs -n 10 --format body", "take ten from a work queue"],
+    ["-q jobs --peek", "look, and take none; --info counts"],
+    ["-q jobs --parked", "what failed; --id ID, --reason TEXT"],
+    ["-q jobs --exec ./job.sh", "a command for each, body on stdin"],
+    ["--stream audit --since 1h", "or since a time, or first"],
+  ],
+  flags: `
   -e, --exchange NAME   -t, --type fanout|topic|direct|headers
-  -q, --queue NAME      --queue-type quorum|classic
+  -q, --queue NAME      --queue-type quorum|classic   --plain   --transient
   -k, --key PATTERN     repeatable; * is one word, # any number
   -H, --header NAME=VALUE   repeatable, with --match all|any (all)
-  --transient           create what is missing as non-durable
-  --format pretty|body|json   json is lossless, and publisher.ts reads it
+  --format pretty|body|json   json is lossless, and the publisher reads it
+  -v, --verbose         also show times, properties and headers
   -n, --count N         stop after N messages, having fetched no more
-  --idle-timeout 10s    stop after so long with no message
-  --prefetch N          how many messages to fetch ahead (256)
-  --parked              with -q: list parked messages, and take none
-  --url URL             repeatable (default: $AMQP_URL or amqp://localhost)
-  --ca, --cert, --cert-key FILE   PEM files for amqps://
-  -h, --help   --version`;
+  --idle-timeout 10s    stop after so long with none   --prefetch N
+  --delete, --unbind    remove an empty queue or an exchange, or a binding`,
+};
+
+/** What the subscriber can do in place of subscribing, and the flags that go with each. */
+const ACTIONS = {
+  peek: ["queue", "count", "format", "verbose"],
+  info: ["queue", "format"],
+  parked: ["queue", "count", "format", "verbose", "id", "reason"],
+  delete: ["queue", "exchange"],
+  unbind: ["queue", "exchange", "type", "key", "header", "match"],
+};
 
 export interface SubscriberFlags extends CommonFlags {
+  action?: keyof typeof ACTIONS;
   bindings: Bindings;
-  limit?: number;
+  stream?: { name: string; from?: "first" | Date };
+  exec?: string;
+  verbose: boolean;
   idleTimeout: number;
-  prefetch: number;
-  parked: boolean;
+  prefetch?: number;
 }
 
 export function subscriberFlags(args: string[]): SubscriberFlags {
@@ -37,28 +50,56 @@ export function subscriberFlags(args: string[]): SubscriberFlags {
     match: { type: "string" },
     "idle-timeout": { type: "string" },
     prefetch: { type: "string" },
+    verbose: { type: "boolean", short: "v" },
+    peek: { type: "boolean" },
+    info: { type: "boolean" },
     parked: { type: "boolean" },
+    unbind: { type: "boolean" },
+    exec: { type: "string" },
+    stream: { type: "string" },
+    since: { type: "string" },
   }, HELP);
   if (flags.words.length > 0) {
     throw new UsageError("The subscriber takes only flags. Type -e EXCHANGE, -k KEY or -q QUEUE.");
   }
-  flags.need("queue", "parked");
-  flags.exclude("parked", "exchange", "idle-timeout", "prefetch", "transient", "queue-type");
-  flags.need("exchange", "key", "header");
+  const action = flags.action(ACTIONS);
+  flags.need("queue", "peek", "info", "parked", "unbind");
+  flags.need("parked", "id", "reason");
+  flags.need("stream", "since");
+  flags.exclude("stream", "queue", "exchange", "transient");
+  flags.exclude("exec", "format", "verbose");
+  flags.need("exchange", "key", "header", "unbind");
   flags.need("header", "match");
   flags.exclude("key", "header");
   const keys = flags.has("key") ? flags.all("key") : undefined;
   const headers = flags.headers();
   const common = flags.common(keys ? "topic" : headers ? "headers" : "fanout");
   checkBindings(flags, common);
+  if (flags.has("verbose") && common.format === "body") {
+    throw new UsageError("--format body shows only bodies. Leave it or --verbose out.");
+  }
+  const stream = flags.one("stream");
   return {
     ...common,
+    action,
     bindings: { keys, headers, match: flags.choice("match", ["all", "any"]) },
-    limit: flags.integer("count"),
+    stream: stream === undefined ? undefined : { name: stream, from: since(flags) },
+    exec: flags.one("exec"),
+    verbose: flags.has("verbose"),
     idleTimeout: flags.duration("idle-timeout") ?? Infinity,
-    prefetch: flags.integer("prefetch", 65535) ?? 256,
-    parked: flags.has("parked"),
+    prefetch: flags.integer("prefetch", 65535),
   };
+}
+
+function since(flags: Flags): "first" | Date | undefined {
+  const value = flags.one("since");
+  if (value === undefined || value === "first") return value;
+  if (/^\d{4}-\d\d-\d\d/.test(value) && Date.parse(value) >= 0) return new Date(value);
+  try {
+    return new Date(Math.max(0, Date.now() - flags.duration("since")!));
+  } catch {
+    throw new UsageError(`--since can't be "${value}". Type 1h, 2030-01-31T12:00Z or first.`);
+  }
 }
 
 function checkBindings(flags: Flags, { exchange, queue }: CommonFlags): void {

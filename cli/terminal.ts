@@ -1,10 +1,19 @@
+import process from "node:process";
 import { stdout } from "./output.ts";
 
-/** Control characters, line separators, and those that reorder the text around them. */
-const UNSAFE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
+/** Control characters, stray bytes, line separators, and those that reorder the text around them. */
+const UNSAFE = /[\p{Cc}\p{Cs}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 const SHORT: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
 export const stdoutIsTerminal: boolean = Deno.stdout.isTerminal();
+
+/** What stdin (0) or stdout (1) is. Unlike `isTerminal`, this also tells /dev/null from data. */
+export function kindOf(descriptor: 0 | 1): "pipe" | "file" | undefined {
+  // Not imported, since loading it would add a twentieth to the time of sending one message.
+  const stats = process.getBuiltinModule("node:fs").fstatSync(descriptor);
+  if (stats.isFile()) return "file";
+  return stats.isFIFO() || stats.isSocket() ? "pipe" : undefined;
+}
 
 /** Makes text one harmless line. The escapes are JSON's, so that JSON keeps its meaning. */
 export function escape(text: string): string {
@@ -24,6 +33,10 @@ export function paint(colour: keyof typeof COLOURS, text: string): string {
 
 export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function quote(name: string): string {
+  return JSON.stringify(name);
 }
 
 export function print(line: string): Promise<void> {

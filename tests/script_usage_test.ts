@@ -1,9 +1,11 @@
 import assert from "node:assert/strict";
+import { mkdtempDisposableSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { UsageError } from "../cli/exit.ts";
 import { publisherFlags } from "../cli/publisher_flags.ts";
 import { subscriberFlags } from "../cli/subscriber_flags.ts";
 import { freePort } from "../tools/broker/mod.ts";
-import { port, unique, url } from "./support/broker.ts";
+import { open, port, unique, url } from "./support/broker.ts";
 import { start } from "./support/process.ts";
 import { lines, publish, subscribe } from "./support/scripts.ts";
 
@@ -24,6 +26,24 @@ Deno.test("flags that are wrong or contradict each other say what to type", () =
     [publisherFlags, "--unpark", /needs --queue/],
     [publisherFlags, "-q a --id 1", /needs --unpark/],
     [publisherFlags, "--cert a hi", /needs --cert-key/],
+    [publisherFlags, "--cert-login hi", /needs --cert\./],
+    [publisherFlags, "-q a -n 1 hi", /--count needs --from/],
+    [publisherFlags, "--from a", /needs --exchange/],
+    [publisherFlags, "-q a --from b hi", /Words don't go with --from/],
+    [publisherFlags, "-q a --from b --rate 5", /--rate doesn't go with --from/],
+    [publisherFlags, "-q a --unpark --discard", /--discard doesn't go with --unpark/],
+    [publisherFlags, "-q a --unpark 3f9c", /Type one --id/],
+    [publisherFlags, "-q a --rate fast hi", /such as 50\/s/],
+    [publisherFlags, "-e a --delay 1s --mandatory hi", /--delay doesn't go with --mandatory/],
+    [publisherFlags, "--delete", /either -q QUEUE or -e EXCHANGE/],
+    [subscriberFlags, "-e a -q b --delete", /either -q QUEUE or -e EXCHANGE/],
+    [subscriberFlags, "-q a --unbind", /needs --exchange/],
+    [subscriberFlags, "--peek", /needs --queue/],
+    [subscriberFlags, "-q a --peek --exec true", /--exec doesn't go with --peek/],
+    [subscriberFlags, "-q a --id 1", /needs --parked/],
+    [subscriberFlags, "-q a --since 1h", /needs --stream/],
+    [subscriberFlags, "--stream a --since noon", /Type 1h, 2030/],
+    [subscriberFlags, "-q a --plain --transient", /doesn't go with --plain/],
     [subscriberFlags, "orders", /Type -e EXCHANGE/],
     [subscriberFlags, "-k a", /needs --exchange/],
     [subscriberFlags, "-n 0", /1 or more/],
@@ -87,4 +107,26 @@ Deno.test("--help fits one screen and leads with examples, and --version works",
     assert.match(help[2], /^ {2}\w+\.ts /);
     assert.match((await run(["--version"])).out, /^Warren \d+\.\d+\.\d+\n$/);
   }
+});
+
+Deno.test("an installed script gives its own name in its help and its advice", async () => {
+  await using bus = await open();
+  using folder = mkdtempDisposableSync(`${tmpdir()}/warren-install-`);
+  const installed = await start(Deno.execPath(), [
+    ...["install", "-g", "-NR", "--allow-env=AMQP_URL", "--allow-run", "-c", "deno.json"],
+    ...["--root", folder.path, "-n", "warren-sub", "subscriber.ts", "--", "--name=warren-sub"],
+  ]).ended;
+  assert.equal(installed.code, 0, installed.err);
+  const env = { AMQP_URL: url, PATH: `${folder.path}/bin:${Deno.env.get("PATH")}` };
+  const sh = (line) => start("sh", ["-c", line], { cwd: folder.path, env }).ended;
+  const help = (await sh("warren-sub --help")).out;
+  assert.match(help, /^ {2}warren-sub -q jobs --peek/m);
+  assert.doesNotMatch(help, /\.ts/);
+
+  const queue = bus.queue(unique("jobs"));
+  await queue.publish("bad", { id: "a" });
+  const { err } = await sh(`warren-sub -q ${queue.name} -n 1 --exec false`);
+  const advice = /To list them: (.*)/.exec(err)[1];
+  assert.equal(advice, `warren-sub -q ${queue.name} --parked`);
+  assert.match((await sh(advice)).out, /^ \[p\] a .*bad\n$/);
 });

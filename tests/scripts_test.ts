@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
-import { handle } from "@warren/rx";
 import { open, port, unique, url } from "./support/broker.ts";
-import { bodies, collect, depthBecomes, fill, numbers } from "./support/helpers.ts";
+import { bodies, depthBecomes, fill, numbers } from "./support/helpers.ts";
 import { takeFrom, until } from "./support/helpers.ts";
 import { startProxy } from "./support/proxy.ts";
 import { lines, publish, script, shell, subscribe, subscriber } from "./support/scripts.ts";
@@ -41,7 +40,8 @@ Deno.test("piped lines come back the same, with one summary", async () => {
     publish(["-q", queue], input),
     subscribe(["-q", queue, "-n", 100_000, "--format", "body"]),
   ]);
-  assert.deepEqual([sent.code, sent.out, sent.err], [0, "", " [*] Sent 100000 messages.\n"]);
+  assert.deepEqual([sent.code, sent.out], [0, ""]);
+  assert.match(sent.err, /^(.*Created queue.*\n)? \[\*\] Sent 100000 messages\.\n$/);
   assert.ok(got.code === 0 && got.out === input);
 });
 
@@ -85,16 +85,6 @@ Deno.test("input with no end is refused at the limit", async () => {
     assert.equal(code, 1);
     assert.match(err, /128 MiB/);
   }
-});
-
-Deno.test("a reader that leaves ends the subscriber quietly, and the queue keeps the rest", async () => {
-  await using bus = await open();
-  const queue = bus.queue(unique("jobs"));
-  await fill(queue, numbers(100));
-  const { code, out, err } = await shell(`sub -q ${queue.name} --format body | head -1`).ended;
-  assert.deepEqual([code, out, lines(err).length], [0, "0\n", 1]);
-  await until(async () => await queue.depth() >= 70);
-  assert.deepEqual(await queue.parked(), []);
 });
 
 Deno.test({
@@ -168,7 +158,7 @@ Deno.test("a lost connection and its recovery each get one line", async () => {
   await publish(["-q", queue, "after"]);
   const { code, err } = await reader.ended;
   assert.equal(code, 0);
-  assert.match(err, /^.*Waiting.*\n.*Lost the connection.*\n.*Connected again.*\n$/);
+  assert.match(err, /Waiting.*\n.*Lost the connection.*\n.*Connected again.*\n.*Removed 1 .*\n$/);
 });
 
 Deno.test("with the broker gone, the timeouts end both scripts with a failure", async () => {
@@ -188,43 +178,6 @@ Deno.test("with the broker gone, the timeouts end both scripts with a failure", 
   assert.match(written.err, /No confirm came for 2 s.*1 message may or may not have arrived/);
   assert.match(read.err, /no connection to the broker/);
   await typing.close().catch(() => {});
-});
-
-Deno.test("on call: the warning's command lists what is parked, and --unpark returns it", async () => {
-  await using bus = await open();
-  const queue = bus.queue(unique("it's $(jobs)"));
-  for (const id of ["a", "b", "c"]) await queue.publish(`job ${id}`, { id });
-  const fail = handle((m) => Promise.reject(new Error(`no\n${m.id}`)), { attempts: 1 });
-  collect(queue.consume({ limit: 3 }).pipe(fail));
-  await until(() => bus.saw("parked").length === 3 && bus.stats().subscriptions === 0);
-
-  const command = bus.saw("parked")[0].message.split("folder: deno ")[1];
-  const listed = await shell(`"$DENO" ${command}`).ended;
-  assert.deepEqual(
-    lines(listed.out),
-    ["a", "b", "c"].map((id) => ` [p] ${id} (no\\n${id}) ${queue.name}: job ${id}`),
-  );
-  const unpark = ["-q", queue.name, "--unpark"];
-  assert.equal((await publish([...unpark, "--id", "z"])).code, 1);
-  assert.match((await publish([...unpark, "--id", "b"])).err, /Returned 1 message /);
-  assert.match((await publish(unpark)).err, /Returned 2 messages /);
-  assert.deepEqual((await takeFrom(queue, 3)).map((m) => m.id), ["b", "a", "c"]);
-});
-
-Deno.test("a misspelt queue is an error for --parked and --unpark, and creates nothing", async () => {
-  await using bus = await open({}, url);
-  const name = unique("typo");
-  for (
-    const { code, err } of [
-      await subscribe(["-q", name, "--parked"]),
-      await publish(["-q", name, "--unpark"]),
-    ]
-  ) {
-    assert.equal(code, 1);
-    assert.match(err, /There is no queue/);
-  }
-  await assert.rejects(bus.queue(name).depth(), { code: "NOT_FOUND" });
-  await assert.rejects(bus.queue(`${name}.parked`).depth(), { code: "NOT_FOUND" });
 });
 
 Deno.test("a message that nobody received gets a note, and fails with --mandatory", async () => {

@@ -1,8 +1,9 @@
+import assert from "node:assert/strict";
 import { url } from "./broker.ts";
 import { until } from "./helpers.ts";
 import { start } from "./process.ts";
 
-const PERMISSIONS = ["--allow-net", "--allow-read", "--allow-env=AMQP_URL"];
+const PERMISSIONS = ["--allow-net", "--allow-read", "--allow-run", "--allow-env=AMQP_URL"];
 
 /** The arguments that make `deno` run a script. */
 export function command(script, args = []) {
@@ -37,6 +38,28 @@ export function shell(line, env = {}) {
   return start("bash", ["-o", "pipefail", "-c", prelude + line], {
     env: { DENO: Deno.execPath(), AMQP_URL: url, ...env },
   });
+}
+
+/** Runs the command that a script suggested on the line that matches `pattern`. */
+export function follow(err, pattern) {
+  const line = lines(err).find((line) => pattern.test(line));
+  assert.ok(line, `No line matches ${pattern} in:\n${err}`);
+  return shell(/\. To (?:undo|list them): (.*)/.exec(line)[1].replace(/^deno/, '"$DENO"')).ended;
+}
+
+/** Waits for a script to exit with 0, and gives what it wrote. */
+export async function succeeds(ended) {
+  const result = await ended;
+  assert.equal(result.code, 0, result.err);
+  return result;
+}
+
+/** Waits for a script to exit with `code`, having said something that matches `pattern`. */
+export async function fails(ended, pattern, code = 1) {
+  const result = await ended;
+  assert.equal(result.code, code, result.err);
+  assert.match(result.err, pattern);
+  return result;
 }
 
 export function lines(text) {

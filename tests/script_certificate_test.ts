@@ -1,0 +1,38 @@
+import assert from "node:assert/strict";
+import { freePort } from "../tools/broker/mod.ts";
+import { loopbackAddresses } from "../tools/broker/ports.ts";
+import { makeAuthority } from "./support/certificates.ts";
+import { operatedBroker } from "./support/operated_broker.ts";
+import { fails, follow, publish, subscribe, succeeds } from "./support/scripts.ts";
+
+const folder = await Deno.makeTempDir({ prefix: "warren-tls-" });
+const { ca, server, client } = await makeAuthority(folder, "ours");
+const port = freePort();
+await operatedBroker({
+  plugins: ["rabbitmq_auth_mechanism_ssl"],
+  // The common name of the client's certificate, and the only user who may enter this vhost.
+  users: [{ name: "ours client", vhost: "certified" }],
+  config: [
+    ...loopbackAddresses().map((address, n) => `listeners.ssl.${n + 1} = ${address}:${port}`),
+    `ssl_options.cacertfile = ${ca.certFile}`,
+    `ssl_options.certfile = ${server.certFile}`,
+    `ssl_options.keyfile = ${server.keyFile}`,
+    "ssl_options.verify = verify_peer",
+    "ssl_cert_login_from = common_name",
+    "auth_mechanisms.1 = PLAIN",
+    "auth_mechanisms.2 = EXTERNAL",
+  ],
+});
+Deno.test.afterAll(() => Deno.remove(folder, { recursive: true }));
+
+Deno.test("--cert-login logs in by the client certificate, and so does the advice", async () => {
+  const args = [
+    ...["--url", `amqps://localhost:${port}/certified`, "-q", "jobs", "--ca", ca.certFile],
+    ...["--cert", client.certFile, "--cert-key", client.keyFile],
+  ];
+  await fails(publish([...args, "hello"]), /guest/);
+  const { err } = await succeeds(publish([...args, "--cert-login", "hello"]));
+  const { out } = await subscribe([...args, "--cert-login", "-n", 1, "--format", "body"]);
+  assert.equal(out, "hello\n");
+  assert.match((await succeeds(follow(err, /Created queue/))).err, /Deleted queue "jobs"/);
+});
