@@ -46,6 +46,7 @@ await run(subscriberFlags, async (bus, flags) => {
   await Promise.race([done, untilBound(bus, idleTimeout)]).finally(announce);
   greet(bus, flags);
   await Promise.race([done, untilIdle(bus, idleTimeout)]);
-  await bus.close().finally(() => pipe?.check());
+  await pipe?.check();
+  await bus.close();
   sumUp(bus, flags, count);
 });

@@ -65,9 +65,10 @@ export class Pipe {
       for (const message of inDoubt) console.error("%s", escape(toRecord(message)));
       throw new Failure(
         `The reader went away, and ${plural(inDoubt.length, "message")} that it may not have ` +
-          `read can't be put back, so they are recorded above. ${error.message}`,
+          `read couldn't all be put back, so they are recorded above. ${error.message}`,
       );
     });
+    await this.#bus.close();
     throw new Failure(
       `The reader went away. Put ${plural(inDoubt.length + this.#unwritten.length, "message")} ` +
         `back at the end of ${quote(this.#queue)}. It may have read some of them.`,

@@ -27,6 +27,7 @@ export async function watchCreations(
   });
   const missing = new Set<Thing>();
   const watch = async (it: Thing) => !await it.exists() && missing.add(it);
+  const tell = (it: Thing) => missing.delete(it) && note(it.news);
   if (exchange && !tutorial) await watch(thing("exchange", exchange.name));
   if (queue) {
     const { name, durable, type, plain } = queue;
@@ -35,7 +36,10 @@ export async function watchCreations(
     const isNew = await watch(thing("queue", name, parks ? ` and ${quote(parked)}` : ""));
     // A queue that is someone else's gets its parked queue when a message first fails.
     const mayPark = (exec || exchange) && !(isNew && parks) && Buffer.byteLength(parked) <= 255;
-    if (mayPark) await watch(thing("queue", parked));
+    const it = thing("queue", parked);
+    if (mayPark && await watch(it)) {
+      bus.events.subscribe(({ type }) => type === "parked" && tell(it));
+    }
   }
   if (delay) {
     await watch({
@@ -43,14 +47,11 @@ export async function watchCreations(
       news: "Created the queues and exchanges warren.delay.*, which all delayed messages share.",
     });
   }
-  const announce = async () => {
+  return async () => {
     for (const it of missing) {
-      const made = bus.state !== "reconnecting" && await it.exists().catch(() => false);
-      if (made && missing.delete(it)) note(it.news);
+      if (bus.state !== "reconnecting" && await it.exists().catch(() => false)) tell(it);
     }
   };
-  bus.events.subscribe(({ type }) => type === "parked" && announce());
-  return announce;
 }
 
 /** AMQP doesn't tell whether a binding is new, so every durable one is announced. */

@@ -91,7 +91,7 @@ Deno.test("the subscriber says where it is and whether it removes messages, then
 });
 
 Deno.test("a queue that a typo creates is announced, with a command that removes it", async () => {
-  for (const name of [unique("work.dql"), unique("-it's $(odd)"), unique("two\nlines")]) {
+  for (const name of [unique("work.dql"), unique("-it's $(odd)"), unique("red\x1b[31m")]) {
     const { err } = await succeeds(subscribe([`--queue=${name}`, "--idle-timeout", "1ms"]));
     await succeeds(follow(err, /Created queue/));
     assert.equal(await isOnBroker("Queue", name), false);

@@ -30,7 +30,8 @@ Deno.test("what a reader had long since read doesn't come back, and all the rest
   assert.deepEqual(lines(out).map(Number), numbers(1000));
   await until(async () => await queue.depth() >= 1000);
   const depth = await queue.depth();
-  assert.ok(depth <= 1000 + 132, `${depth}`);
+  // 128 KiB of lines, and those of the write that failed.
+  assert.ok(depth <= 1000 + 132 + 256, `${depth}`);
   const left = sorted(bodies(await takeFrom(queue, depth)).map(Number));
   assert.deepEqual(left, numbers(depth, 2000 - depth));
 });
@@ -48,7 +49,7 @@ Deno.test("readers that keep crashing don't use up a foreign queue's delivery li
   assert.equal(await isOnBroker("Queue", `${name}.parked`), false);
 });
 
-Deno.test("what a full queue won't take back is written to stderr, as records", async () => {
+Deno.test("if a queue won't take it all back, what was in doubt goes to stderr as records", async () => {
   await using bus = await open(), other = await otherClient();
   const [name, rescued] = [unique("full"), bus.queue(unique("rescued"))];
   const settings = { arguments: { "x-max-length": 3, "x-overflow": "reject-publish" } };
@@ -57,7 +58,7 @@ Deno.test("what a full queue won't take back is written to stderr, as records", 
   await until(() => pipeline.out.includes("gone"));
   await fillForeign(other, name, [3], settings);
   await depthBecomes(bus.queue(name), 0);
-  const { err } = await fails(pipeline.ended, /3 messages .* can't be put back/);
+  const { err } = await fails(pipeline.ended, /3 messages .* couldn't all be put back/);
   const records = lines(err).filter((line) => line.startsWith("{")).join("\n");
   await succeeds(publish(["-q", rescued.name, "--format", "json"], records));
   assert.deepEqual(bodies(await takeFrom(rescued, 3)), numbers(3));

@@ -61,16 +61,10 @@ Deno.test("a command that can't run at all ends the script, and parks nothing", 
 
 Deno.test("SIGTERM lets the running command finish, and leaves the other messages", async () => {
   await using bus = await open();
-  using folder = mkdtempDisposableSync(`${tmpdir()}/warren-exec-`);
   const queue = bus.queue(unique("jobs"));
   await fill(queue, numbers(3));
-  const job = `cat; until [ -e '${folder.path}/go' ]; do sleep 0.02; done`;
-  await using worker = await subscriber(["-q", queue.name, "--exec", job]);
-  await until(() => worker.out);
-  worker.kill("SIGTERM");
-  await until(async () => (await queue.info()).consumers === 0);
-  await Deno.writeTextFile(`${folder.path}/go`, "");
-  assert.equal((await succeeds(worker.ended)).out, "0");
+  const slow = "kill -TERM $PPID; sleep 1; cat";
+  assert.equal((await succeeds(subscribe(["-q", queue.name, "--exec", slow]))).out, "0");
   assert.deepEqual(bodies(await takeFrom(queue, 2)), [1, 2]);
 });
 
