@@ -29,7 +29,7 @@ Deno.test("a command that fails is retried, then parked, and the warning's comma
   const queue = bus.queue(unique("it's $(jobs)"));
   for (const id of ["never", "2", "1"]) await queue.publish(id, { id });
   const job = `[ "$(cat)" = $WARREN_ATTEMPT ] || { echo "no $WARREN_ID" >&2; exit 3; }`;
-  const args = ["-q", queue.name, "--exec", job, "--idle-timeout", "150ms"];
+  const args = ["-q", queue.name, "--exec", job, "-n", 3];
   const { err } = await succeeds(subscribe(args));
   assert.equal(lines(err).filter((line) => line === "no never").length, 3);
   assert.match(lines(err).at(-1), /Removed 2 messages .*, and parked 1\./);
