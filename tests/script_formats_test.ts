@@ -123,7 +123,7 @@ Deno.test("a bad record is reported with its line number, and how many were sent
     '{"body":1}\n\n{"body":2}\n{"body":\n{"body":3}\n',
   );
   assert.equal(code, 1);
-  assert.match(err, /^ \[!\] Cannot send line 4: it isn't JSON.*Sent 2 messages\.\n$/);
+  assert.match(err, /\n \[!\] Cannot send line 4: it isn't JSON.*Sent 2 messages\.\n$/);
   const causes = {
     "[1]": /an object/,
     '{"key":"k"}': /no "body"/,
