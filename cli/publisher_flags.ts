@@ -23,7 +23,7 @@ const HELP: Help = {
   --rate 50/s   --delay 10m   --request (print the reply)
   --timeout 30s         give up after so long with no confirm or reply
   --id ID, --reason TEXT   which parked ones; words or --file mend one's body
-  --delete              remove an empty queue, or an exchange`,
+  --delete              remove an empty queue, or an unused exchange`,
 };
 
 const TARGET = ["exchange", "type", "key", "queue", "queue-type", "plain", "transient", "timeout"];

@@ -83,7 +83,9 @@ export async function mustExist(
 export async function remove(bus: Bus, { exchange, queue }: CommonFlags): Promise<void> {
   const [kind, { name }] = queue ? ["queue", queue] as const : ["exchange", exchange!] as const;
   await mustExist(bus, kind, name);
-  await (queue ? bus.queue(name).delete({ ifEmpty: true }) : bus.exchange(name).delete());
+  await (queue
+    ? bus.queue(name).delete({ ifEmpty: true })
+    : bus.exchange(name).delete({ ifUnused: true }));
   note(`Deleted ${kind} ${quote(name)}.`);
   const parked = `${name}.parked`;
   if (queue && await Promise.try(() => bus.queue(parked).exists()).catch(() => false)) {

@@ -1,5 +1,5 @@
 import type { Session } from "./amqp/connection.ts";
-import { keyMatcher, planBindings, queueSpec } from "./amqp/declarations.ts";
+import { brokerName, keyMatcher, planBindings, queueSpec } from "./amqp/declarations.ts";
 import type { Binding, Bindings, ExchangeSpec, ExchangeType } from "./amqp/declarations.ts";
 import type { QueueSettings, QueueSpec } from "./amqp/declarations.ts";
 import { changeBindings, declareTemporaryQueue, exists } from "./amqp/topology.ts";
@@ -15,7 +15,7 @@ import type { Delivery, Message } from "./message/message.ts";
 import { originOf, type RawMessage } from "./message/raw.ts";
 import type { Parts } from "./parts.ts";
 import { iterable, type MessageSource } from "./patterns/iterate.ts";
-import { checkIntegers, checkName, invalid, quote } from "./support/errors.ts";
+import { checkIntegers, invalid, quote } from "./support/errors.ts";
 import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
 /** Options for an exchange. */
@@ -56,9 +56,13 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
   #decoder: Decoder;
 
   /** @internal */
-  constructor(bus: Parts, name: string, options: AnyExchangeOptions<T> & { events?: EventCodecs }) {
+  constructor(
+    bus: Parts,
+    given: string,
+    options: AnyExchangeOptions<T> & { events?: EventCodecs },
+  ) {
     const { codec, events, type, createAs, durable } = options;
-    checkName("exchange name", name);
+    const name = brokerName("exchange name", given);
     if (!TYPES.includes(type) || !TYPES.includes(createAs)) {
       throw invalid(
         `An exchange's type is fanout, topic, direct or headers; got ${type ?? createAs}.`,
@@ -123,8 +127,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
 
   /** Removes bindings; a queue keeps its messages. A running subscription restores its own. */
   async unbind(target: string | AnyTarget, options?: B): Promise<void> {
-    const name = typeof target === "string" ? target : target.name;
-    checkName("queue name", name);
+    const name = typeof target === "string" ? brokerName("queue name", target) : target.name;
     await this.#bus.link.run(async (session) => {
       if (!await exists(session, "Exchange", this.name)) return;
       const { settings } = await this.#bus.topology.exchange(session, this.#spec);

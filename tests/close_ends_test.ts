@@ -16,6 +16,7 @@ function stepClock(ms) {
 
 const AWKWARD = {
   buffered: "a last buffer goes to a handler that returns an Observable",
+  hung: "a handler never returns",
   finalize: "a finalize callback throws",
 };
 

@@ -124,3 +124,16 @@ Deno.test("subscriptions that complete or are unsubscribed leave the bus healthy
   await bus.ready();
   assert.equal(bus.health().ok, true);
 });
+
+Deno.test("a listener that died of a timed-out fetch stays failed, whatever else listens", async () => {
+  await using bus = await open();
+  const news = bus.topic(unique("news"));
+  const late = new DOMException("Signal timed out.", "TimeoutError");
+  const died = news.listen({ keys: "a" }).pipe(handle(() => Promise.reject(late))).forEach(
+    () => {},
+  );
+  await Promise.all([assert.rejects(died), news.publish(1, { key: "a" })]);
+  news.listen({ keys: "b" }).subscribe();
+  await assert.rejects(bus.ready(), /timed out/);
+  assert.equal(bus.health().ok, false);
+});

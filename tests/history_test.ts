@@ -235,3 +235,11 @@ Deno.test("a reader that retention has passed is told of the gap, and goes on", 
   assert.ok((await firstValueFrom(history.read({ from: 1 }))).body.n >= resumed);
   assert.equal((await until(() => bus.saw("gap")[0])).exchange, history.name);
 });
+
+Deno.test("an offset past the end, as after a stream was made anew, is a gap and starts over", async () => {
+  await using bus = await open();
+  const stream = bus.stream(unique("history"));
+  await fill(stream, numbers(5));
+  assert.deepEqual(bodies(await all(stream.read({ from: 50, limit: 5 }))), numbers(5));
+  assert.match(bus.saw("gap")[0].message, /made anew/);
+});

@@ -163,3 +163,13 @@ Deno.test("a move whose connections are cut loses nothing", async () => {
     return arrived.size === 600;
   });
 });
+
+Deno.test("moves that keep failing use up no message's deliveries", async () => {
+  await using bus = await open(), owner = await otherClient();
+  const [from, nowhere] = [bus.queue(unique("theirs")), bus.fanout(unique("unbound"))];
+  const limited = { arguments: { "x-queue-type": "quorum", "x-delivery-limit": 5 } };
+  await fillForeign(owner, from.name, numbers(3), limited);
+  for (const _ of numbers(8)) await rejects(from.moveTo(nowhere), "UNROUTABLE");
+  await depthBecomes(from, 3);
+  assert.deepEqual(await drain(owner, from.name), numbers(3));
+});

@@ -240,3 +240,19 @@ Deno.test("a listener that leaves before it is bound leaves no queue behind", as
   await until(async () => !(await exchange.publish("anyone?")).routed);
   assert.deepEqual(bus.seen, []);
 });
+
+Deno.test("a name with a line break, as read from a file, is the same as one without", async () => {
+  await using bus = await open();
+  const [exchange, queue] = [unique("news"), unique("work")];
+  await bus.fanout(`${exchange}\r\n`).bind(`${queue}\r`);
+  await bus.fanout(`${exchange}\r`).publish("routed");
+  await bus.queue(`${queue}\n`).publish("direct");
+  assert.deepEqual(bodies(await takeFrom(bus.queue(queue), 2)), ["routed", "direct"]);
+});
+
+Deno.test("limit takes all that it asks for from an auto-delete queue", async () => {
+  await using bus = await open(), other = await otherClient();
+  const { queue: name } = await other.assertQueue(unique("theirs"), { autoDelete: true });
+  for (const n of numbers(50)) await bus.queue(name).publish(n);
+  assert.deepEqual(bodies(await takeFrom(bus.queue(name), 50)), numbers(50));
+});

@@ -59,9 +59,16 @@ export interface QueueSpec {
   explicit: string[];
 }
 
-export function queueSpec(name: string, settings: QueueSettings): QueueSpec {
+/** The broker drops line breaks from a name that is declared, but not from one that is published to. */
+export function brokerName(what: string, name: string): string {
+  const kept = typeof name === "string" ? name.replace(/[\r\n]/g, "") : name;
+  checkName(what, kept);
+  return kept;
+}
+
+export function queueSpec(given: string, settings: QueueSettings): QueueSpec {
   const { durable = true, deliveryLimit, singleActive } = settings;
-  checkName("queue name", name);
+  const name = brokerName("queue name", given);
   checkIntegers({ deliveryLimit }, 1, 2 ** 31 - 1);
   const asked = toArguments({
     "x-queue-type": settings.type,

@@ -8,6 +8,7 @@ const handled = Promise.withResolvers();
 const count = (values) => (handled.resolve(), of(values.length));
 const pipelines = {
   buffered: [bufferTime(20), handle(count)],
+  hung: [handle((m) => (count([m]), new Promise(() => {})))],
   finalize: [
     handle((m) => count([m])),
     finalize(() => {
