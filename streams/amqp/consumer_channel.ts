@@ -6,7 +6,7 @@
 import { setImmediate } from "node:timers";
 import type { Message } from "amqplib";
 import type { RawMessage } from "../message/raw.ts";
-import { sleep, Watch, within } from "../support/time.ts";
+import { sleep, turnTime, Watch, within } from "../support/time.ts";
 import { AckBatcher, type Verb } from "./ack_batcher.ts";
 import { type Channel, closing } from "./connection.ts";
 import type { Arguments } from "./declarations.ts";
@@ -57,6 +57,7 @@ export class ConsumerChannel {
   #arrivals = new Watch();
   #replacing: Promise<void> | undefined;
   #flushDue = false;
+  #gathering: ReturnType<typeof setTimeout> | undefined;
   #recalling = false;
   #cancelled: Error | undefined;
   #lastSingleAt = -Infinity;
@@ -87,6 +88,10 @@ export class ConsumerChannel {
 
   flushSoon(): void {
     if (this.#flushDue) return;
+    // While the broker has plenty of credit, it isn't waiting for anything.
+    if (this.#credit > 16 + this.prefetch / 2 && !this.#recalling) {
+      return void (this.#gathering ??= setTimeout(() => this.flush(), MAX_GATHERING));
+    }
     this.#flushDue = true;
     this.#flushAtLull(0, performance.now() + MAX_GATHERING);
   }
@@ -104,6 +109,8 @@ export class ConsumerChannel {
   /** Sends what is settled, first replacing a consumer that has the wrong prefetch. */
   flush(): void {
     this.#flushDue = false;
+    clearTimeout(this.#gathering);
+    this.#gathering = undefined;
     if (this.lost || this.#replacing) return;
     const wanted = this.#demand.wanted();
     const asked = this.#demand.prefetch(this.prefetch);
@@ -204,7 +211,7 @@ export class ConsumerChannel {
       return void this.#shut();
     }
     this.#credit--;
-    this.batcher.open(this.#lastTag = message.fields.deliveryTag, performance.now());
+    this.batcher.open(this.#lastTag = message.fields.deliveryTag, turnTime());
     if (this.#recalling) this.settle(this.#lastTag, "return");
     else this.#demand.deliver(message as unknown as RawMessage);
     this.#arrivals.check();

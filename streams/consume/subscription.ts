@@ -142,7 +142,7 @@ export class Subscription {
 
   /** Completes the stream, and has operators give back the work that they haven't started. */
   drain(closing = false): void {
-    if (closing && this.state !== "draining") this.#owner?.cutShort();
+    if (closing && this.state !== "draining" && this.#owner) this.#owner.cutShort = true;
     this.#stop();
     this.intake.window.interrupt("draining");
     this.intake.complete();

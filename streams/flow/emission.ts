@@ -72,7 +72,7 @@ export function claimOutOfLine(
   answerable = false,
 ): Claim {
   const emission = currentEmission();
-  const outer = emission?.claim ?? currentWork<Claim>()?.claim;
+  const outer = emission?.claim ?? currentWork()?.claim;
   const holds = own && !outer?.holds.includes(own) ? [own] : outer?.holds ?? NONE;
   const claim = new Claim(holds, own ? [own] : answerable ? outer?.owed : NONE);
   claim.answerable = answerable;

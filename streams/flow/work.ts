@@ -1,23 +1,28 @@
 // Lets code that a handler starts, such as a publish or a subscription, find that handler's call.
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { Claim } from "./claim.ts";
 
-/** A call of a handler. */
-export interface Work<C> {
-  /** The claim on its input, until the call has ended. */
-  readonly claim: C | undefined;
-  /** Something that it waited for was ended by `close()`, so its own end proves nothing. */
-  cutShort(): void;
+/**
+ * A call of a handler. The runtime keeps it for a while after the call has ended, so it is small,
+ * and refers to nothing by then.
+ */
+export class Work {
+  /** Whether something that it waited for was ended by `close()`, so that its end proves nothing. */
+  cutShort = false;
+
+  /** `claim` is that on its input, until the call has ended. */
+  constructor(public claim: Claim | undefined) {}
+
+  run<T>(code: () => T): T {
+    return storage.run(this, code);
+  }
 }
 
-const storage = new AsyncLocalStorage<Work<unknown>>();
+const storage = new AsyncLocalStorage<Work>();
 
 /** The call that the running code belongs to, also after an `await`. */
-export function currentWork<C>(): Work<C> | undefined {
-  return storage.getStore() as Work<C> | undefined;
-}
-
-export function asPartOf<T>(work: Work<unknown>, run: () => T): T {
-  return storage.run(work, run);
+export function currentWork(): Work | undefined {
+  return storage.getStore();
 }
 
 let cuttingOff = false;

@@ -30,6 +30,12 @@ export function fromText(text: string): Buffer {
   }));
 }
 
+/** A number if that is exact, and otherwise a bigint. */
+export function int64At(data: Buffer, at: number): number | bigint {
+  const value = data.readInt32BE(at) * 2 ** 32 + data.readUInt32BE(at + 4);
+  return Number.isSafeInteger(value) ? value : data.readBigInt64BE(at);
+}
+
 export class Reader {
   constructor(readonly data: Buffer, public at = 0) {}
 
@@ -45,6 +51,10 @@ export class Reader {
 
   uint(size: number): number {
     return this.data.readUIntBE(this.skip(size), size);
+  }
+
+  int64(): number | bigint {
+    return int64At(this.data, this.skip(8));
   }
 
   shortText(): string {

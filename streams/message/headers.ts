@@ -3,7 +3,7 @@
 import { Buffer } from "node:buffer";
 import { isDeepStrictEqual } from "node:util";
 import { checkName, invalid, quote } from "../support/errors.ts";
-import { fromText, Reader, toText, Writer } from "./bytes.ts";
+import { fromText, int64At, Reader, toText, Writer } from "./bytes.ts";
 
 /** What a header can hold. A `Date` travels as whole seconds. */
 export type HeaderValue =
@@ -39,12 +39,12 @@ const FIXED: Record<string, [number, (data: Buffer, at: number) => HeaderValue]>
   u: [2, (data, at) => data.readUInt16BE(at)],
   I: [4, (data, at) => data.readInt32BE(at)],
   i: [4, (data, at) => data.readUInt32BE(at)],
-  l: [8, (data, at) => narrow(data.readBigInt64BE(at))],
-  L: [8, (data, at) => narrow(data.readBigInt64BE(at))],
+  l: [8, int64At],
+  L: [8, int64At],
   f: [4, (data, at) => data.readFloatBE(at)],
   d: [8, (data, at) => data.readDoubleBE(at)],
   D: [5, (data, at) => Number(`${data.readInt32BE(at + 1)}e-${data[at]}`)],
-  T: [8, (data, at) => toDate(narrow(data.readBigInt64BE(at))) ?? narrow(data.readBigInt64BE(at))],
+  T: [8, (data, at) => toDate(int64At(data, at)) ?? int64At(data, at)],
 };
 
 /** The reader of each type that follows its length. */
@@ -58,10 +58,6 @@ const BLOCKS: Record<string, (data: Buffer) => HeaderValue> = {
     return Object.freeze(items);
   },
 };
-
-export function narrow(value: bigint): number | bigint {
-  return Number.isSafeInteger(Number(value)) ? Number(value) : value;
-}
 
 /** Gives nothing for a time that a `Date` can't hold, such as one in microseconds. */
 export function toDate(seconds: number | bigint | undefined): Date | undefined {

@@ -1,6 +1,6 @@
 import type { Buffer } from "node:buffer";
 import { Reader, type Writer } from "./bytes.ts";
-import { narrow, readTable, type Table, writeTable } from "./headers.ts";
+import { readTable, type Table, writeTable } from "./headers.ts";
 
 /** The AMQP properties of a message, other than its headers, id and timestamp. */
 export interface Properties {
@@ -56,13 +56,14 @@ export function readProperties(data: Buffer, start = 0): RawProperties {
   const reader = new Reader(data, start);
   const flags = reader.uint(2);
   const properties: Record<string, unknown> = {};
-  NAMES.forEach((name, i) => {
-    if (!(flags & (0x8000 >> i))) return;
+  for (let i = 0; i < NAMES.length; i++) {
+    if (!(flags & (0x8000 >> i))) continue;
+    const name = NAMES[i];
     if (name === "headers") properties[name] = readTable(reader.block());
-    else if (name === "timestamp") properties[name] = narrow(data.readBigInt64BE(reader.skip(8)));
+    else if (name === "timestamp") properties[name] = reader.int64();
     else if (name === "deliveryMode" || name === "priority") properties[name] = reader.uint(1);
     else properties[name] = reader.shortText();
-  });
+  }
   return properties;
 }
 

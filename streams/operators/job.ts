@@ -1,7 +1,7 @@
 import { Claim, UNORDERED } from "../flow/claim.ts";
 import { claimAt, currentEmission, emitResult, refuse } from "../flow/emission.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
-import { asPartOf, isCutOff, type Work } from "../flow/work.ts";
+import { isCutOff, Work } from "../flow/work.ts";
 import { isObservable, type Observable, type Subscriber } from "../support/rx.ts";
 import type { Subscription } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
@@ -64,9 +64,7 @@ class Attempt implements HandlerContext {
 }
 
 /** One call of a handler, on a value or a batch. It emits the results under their inputs' claims. */
-export class Job<T> implements Work<Claim> {
-  /** Undefined once the call has ended. */
-  claim: Claim | undefined;
+export class Job<T> {
   /** When the call began, if it didn't end at once. */
   startedAt = 0;
   /** The wait before the next attempt, during which the job keeps its slot. */
@@ -76,16 +74,23 @@ export class Job<T> implements Work<Claim> {
   #results = 0;
   #emitting = false;
   #voided = false;
-  #cut = false;
+  #work: Work;
 
   constructor(readonly owner: Owner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
     this.#context = new Attempt(items[0].attempt);
-    this.claim = items.length === 1 ? items[0].claim : Claim.join(items.map((it) => it.claim));
+    this.#work = new Work(
+      items.length === 1 ? items[0].claim : Claim.join(items.map((it) => it.claim)),
+    );
+  }
+
+  /** Undefined once the call has ended. */
+  get claim(): Claim | undefined {
+    return this.#work.claim;
   }
 
   run(handler: Handler<T>): void {
     const { holds } = this.claim!;
-    const call = () => asPartOf(this, () => unfold(handler(this.items, this.#context)));
+    const call = () => this.#work.run(() => unfold(handler(this.items, this.#context)));
     const trace = holds[0]?.window.origin?.trace;
     // A handler must behave the same whether or not it had to wait for a slot.
     during(undefined, () => {
@@ -97,10 +102,6 @@ export class Job<T> implements Work<Claim> {
       }
       this.#accept(result);
     });
-  }
-
-  cutShort(): void {
-    this.#cut = true;
   }
 
   /** Fails the attempt, whatever the handler goes on to do. */
@@ -127,14 +128,14 @@ export class Job<T> implements Work<Claim> {
 
   /** Whether the handler may have ended only because it was told to, or lost what it waited for. */
   get #endedEarly(): boolean {
-    return this.#cut || (this.#voided && this.#context.heeded);
+    return this.#work.cutShort || (this.#voided && this.#context.heeded);
   }
 
   /** Tells whether the call was still under way. */
   #end(): boolean {
     if (!this.claim) return false;
     if (this.items.length > 1) this.claim.release();
-    this.claim = undefined;
+    this.#work.claim = undefined;
     return true;
   }
 
@@ -194,7 +195,7 @@ export class Job<T> implements Work<Claim> {
     });
     const end = endOf(stage);
     this.#inner = stage;
-    asPartOf(this, () => results.subscribe(stage));
+    this.#work.run(() => results.subscribe(stage));
     subscribing = false;
     stage.add(() => waiting ? void waiting.then(() => conclude()) : conclude());
     if (this.owner.subscriber.closed) stage.unsubscribe();

@@ -1,4 +1,5 @@
 import type { Claim } from "../flow/claim.ts";
+import { currentEmission } from "../flow/emission.ts";
 import { breather, MAX_DELAY, sleep } from "../support/time.ts";
 
 /** Timers fire late. A call may make up this many milliseconds, or high rates couldn't be reached. */
@@ -19,7 +20,8 @@ export class Throttle {
     // More results would only add to a publishing buffer that is full.
     const full = holds.find((hold) => hold.window.overflows > 0)?.window;
     if (full) return full.until(() => full.overflows === 0);
-    const pause = holds.length > 0 ? breather() : undefined;
+    // The source of a value that is only now being emitted has just asked the same.
+    const pause = holds.length > 0 && currentEmission()?.arrivals !== 1 ? breather() : undefined;
     if (pause || this.#interval === 0) return pause;
     const now = performance.now();
     if (now < this.#nextAt) {

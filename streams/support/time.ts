@@ -45,17 +45,19 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 
 /** The most milliseconds that a loop over messages keeps the thread. */
 const TIME_SLICE = 10;
-let sliceEnd: number | undefined;
+let turnStart: number | undefined;
+
+/** When this turn of the event loop first asked, which is cheaper to tell than the time. */
+export function turnTime(): number {
+  if (turnStart === undefined) setImmediate(() => turnStart = undefined);
+  return turnStart ??= performance.now();
+}
 
 /** If this turn of the event loop has run long, a promise that lets sockets and timers have theirs. */
 export function breather(): Promise<void> | undefined {
-  if (sliceEnd === undefined) {
-    sliceEnd = performance.now() + TIME_SLICE;
-    setImmediate(() => sliceEnd = undefined);
-  } else if (performance.now() > sliceEnd) {
-    // The first may come in this same turn.
-    return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
-  }
+  if (performance.now() - turnTime() < TIME_SLICE) return undefined;
+  // The first may come in this same turn.
+  return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
 }
 
 /** Lets one wait for conditions on some state, whose owner calls `check` when it changes. */

@@ -49,14 +49,16 @@ export function mapValues<V, R>(
 export function snapshot<T>(value: T, ancestors: unknown[] = []): T {
   if (typeof value !== "object" || value === null || ancestors.includes(value)) return value;
   if (value instanceof Uint8Array) return Uint8Array.prototype.slice.call(value) as T;
-  if (Array.isArray(value) || isPlainObject(value) || isTopLevelRecord(value, ancestors)) {
+  const plain = Array.isArray(value) || Object.getPrototypeOf(value) === Object.prototype;
+  if (plain || isPlainObject(value) || isTopLevelRecord(value, ancestors)) {
     const copy = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>;
-    ancestors.push(value);
+    let path: unknown[] | undefined;
     for (const key of Array.isArray(copy) ? copy.keys() : Object.keys(copy)) {
-      if (typeof copy[key] === "object") copy[key] = snapshot(copy[key], ancestors);
+      if (typeof copy[key] === "object") {
+        copy[key] = snapshot(copy[key], path ??= [...ancestors, value]);
+      }
     }
-    ancestors.pop();
-    return Object.setPrototypeOf(copy, Object.getPrototypeOf(value));
+    return plain ? copy as T : Object.setPrototypeOf(copy, Object.getPrototypeOf(value));
   }
   if (value instanceof Map) return new Map(snapshot([...value], [...ancestors, value])) as T;
   if (value instanceof Set) return new Set(snapshot([...value], [...ancestors, value])) as T;
