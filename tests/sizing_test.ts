@@ -55,7 +55,7 @@ Deno.test("a window grows at once to what its handlers can take, and otherwise b
     fc.property(sizes, loads, (size, load) => {
       const next = nextSize(size, load);
       assert.ok(next >= Math.min(load.appetite, Math.floor(MAX_WEIGHT / load.weight)));
-      assert.ok(next <= Math.max(load.appetite, 16 * size));
+      assert.ok(next <= Math.max(load.appetite, 64 * size));
     }),
     RUNS,
   );

@@ -144,7 +144,7 @@ export class Intake implements Demand {
     const { roundTrip } = this.#inlet!;
     return nextSize(current, {
       appetite: this.window.appetite,
-      rate: this.#meter.read(performance.now(), current, roundTrip),
+      rate: this.#meter.read(),
       awaiting: this.#awaiting,
       roundTrip,
       weight: this.#weight,
@@ -162,7 +162,7 @@ export class Intake implements Demand {
   deliver(raw: RawMessage): void {
     const inlet = this.#inlet!;
     if (this.remaining === 0) return this.#giveBack({ raw, inlet });
-    if (inlet.prefetch !== this.#metered) this.#meter.restart(performance.now());
+    if (inlet.prefetch !== this.#metered) this.#meter.restart(inlet.prefetch);
     this.#metered = inlet.prefetch;
     this.#backlog.push({ raw, inlet });
     this.#backlogBytes += raw.content.length;

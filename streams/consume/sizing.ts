@@ -1,12 +1,10 @@
-// How many messages a subscription should have out of the broker at once. It is pure arithmetic.
+// How many messages a subscription should have out of the broker at once. The policy is pure.
 import { DEFAULT_WINDOW } from "../flow/hold.ts";
 
 /** Beyond this, the broker gets no faster. */
 export const MAX_WINDOW = 4096;
 /** How many bytes of messages a window may hold. */
 export const MAX_WEIGHT = 64 * 1024 * 1024;
-/** One step is at most this large, since the messages to come may be unlike those so far. */
-const MAX_GROWTH = 16;
 
 /** What has been seen of a subscription. */
 export interface Load {
@@ -44,7 +42,8 @@ export function nextSize(current: number, load: Load): number {
   const most = ceiling(weight, appetite);
   const ideal = Math.min(appetite + Math.floor(ahead), most);
   if (ideal > current && (appetite > current || ideal >= 1.5 * current)) {
-    return Math.min(ideal, Math.max(appetite, MAX_GROWTH * current));
+    // The messages to come may be unlike those so far, so it goes by steps: fewer, if each is slow.
+    return Math.min(ideal, Math.max(appetite, (roundTrip > 5 ? 64 : 16) * current));
   }
   return 3 * ideal <= current || current > 1.5 * most ? ideal : current;
 }
@@ -53,21 +52,25 @@ export function nextSize(current: number, load: Load): number {
 export class RateMeter {
   #count = 0;
   #since = 0;
+  #window = 0;
+  /** When the window's worth was finished. */
+  #until: number | undefined;
 
-  restart(now: number): void {
+  restart(window: number): void {
+    this.#window = window;
     this.#count = 0;
-    this.#since = now;
+    this.#since = performance.now();
+    this.#until = undefined;
   }
 
   count(): void {
-    this.#count++;
+    if (!this.#until && ++this.#count >= this.#window) this.#until = performance.now();
   }
 
-  /** No window can be got through in less than a round trip, however fast its handlers are. */
-  read(now: number, window: number, roundTrip: number): number | undefined {
-    const [count, elapsed] = [this.#count, now - this.#since];
-    if (count < window && elapsed < 1000) return undefined;
-    this.restart(now);
-    return count / Math.max(elapsed, roundTrip, 0.01);
+  read(): number | undefined {
+    const [count, elapsed] = [this.#count, (this.#until ?? performance.now()) - this.#since];
+    if (!this.#until && elapsed < 1000) return undefined;
+    this.restart(this.#window);
+    return count / Math.max(elapsed, 0.01);
   }
 }
