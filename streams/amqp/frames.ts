@@ -3,9 +3,10 @@ import type { Socket } from "node:net";
 import { Writer } from "../message/bytes.ts";
 import { type RawProperties, writeProperties } from "../message/properties.ts";
 import type { Channel } from "./connection.ts";
-import { BASIC, frameMaxOf, HEADER_FRAME, takeOver } from "./internals.ts";
+import { BASIC, BODY_FRAME, FRAME_END, HEADER_FRAME, METHOD_FRAME } from "./internals.ts";
+import { frameMaxOf, takeOver } from "./internals.ts";
 
-const [METHOD_FRAME, BODY_FRAME, FRAME_END, PUBLISH] = [1, 3, 206, 40];
+const PUBLISH = 40;
 /** What a frame takes beyond its payload. */
 const FRAME_OVERHEAD = 8;
 /** A body of this size goes to the socket without being copied. */

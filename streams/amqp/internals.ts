@@ -4,6 +4,7 @@ import net, { type Socket } from "node:net";
 import type { Readable } from "node:stream";
 import tls from "node:tls";
 import type { Channel, ChannelModel } from "amqplib";
+import { Reader } from "../message/bytes.ts";
 import { readProperties } from "../message/properties.ts";
 
 interface Internals {
@@ -17,12 +18,17 @@ interface Internals {
   recvFrame(): unknown;
 }
 
-export const [HEADER_FRAME, BASIC] = [2, 60];
+export const METHOD_FRAME = 1;
+export const HEADER_FRAME = 2;
+export const BODY_FRAME = 3;
+export const FRAME_END = 206;
+export const BASIC = 60;
+const BASIC_DELIVER = BASIC << 16 | 60;
 
 export function patch(model: ChannelModel): void {
   const connection = model.connection as unknown as Internals;
   retireChannelNumbers(connection);
-  keepPropertiesExact(connection);
+  readDeliveries(connection);
 }
 
 export function serverVersion(model: ChannelModel): number[] {
@@ -82,17 +88,45 @@ function retireChannelNumbers(connection: Internals): void {
   };
 }
 
-/** amqplib's decoding of properties loses types, digits and bytes, so Warren reads those frames. */
-function keepPropertiesExact(connection: Internals): void {
+/**
+ * amqplib's decoding of properties loses types, digits and bytes, so Warren reads those frames.
+ * It reads the other two frames of a delivery in the same pass, which spares copies of the buffer.
+ */
+function readDeliveries(connection: Internals): void {
   const receive = connection.recvFrame.bind(connection);
+  /** How many of the unparsed bytes have been read here. */
+  let start = 0;
   connection.recvFrame = () => {
     const { bytes } = connection.unparsed;
-    const end = bytes[0] === HEADER_FRAME && bytes.length > 7
-      ? bytes.readUInt32BE(3) + 8
-      : Infinity;
-    if (bytes.length < end) return receive();
-    connection.unparsed.keepOnly(bytes.subarray(end));
-    const [channel, size] = [bytes.readUInt16BE(1), bytes.readUIntBE(13, 6)];
-    return { id: BASIC, channel, size, fields: readProperties(bytes, 19) };
+    const end = bytes.length > start + 7 ? start + bytes.readUInt32BE(start + 3) + 8 : Infinity;
+    const frame = end <= bytes.length && bytes[end - 1] === FRAME_END &&
+      readFrame(bytes, start, end);
+    if (frame) {
+      start = end;
+      return frame;
+    }
+    if (start > 0) connection.unparsed.keepOnly(bytes.subarray(start));
+    start = 0;
+    return receive();
   };
+}
+
+/** Gives the frame in amqplib's form, or nothing if it is amqplib's to read. */
+function readFrame(bytes: Buffer, start: number, end: number): object | undefined {
+  const [type, channel, payload] = [bytes[start], bytes.readUInt16BE(start + 1), start + 7];
+  if (type === BODY_FRAME) return { channel, content: bytes.subarray(payload, end - 1) };
+  if (type === HEADER_FRAME) {
+    const size = bytes.readUIntBE(payload + 6, 6);
+    return { id: BASIC, channel, size, fields: readProperties(bytes, payload + 12) };
+  }
+  if (type !== METHOD_FRAME || bytes.readUInt32BE(payload) !== BASIC_DELIVER) return undefined;
+  const reader = new Reader(bytes, payload + 4);
+  const fields = {
+    consumerTag: reader.shortText(),
+    deliveryTag: reader.int64(),
+    redelivered: reader.uint(1) === 1,
+    exchange: reader.shortText(),
+    routingKey: reader.shortText(),
+  };
+  return { id: BASIC_DELIVER, channel, fields };
 }

@@ -36,6 +36,9 @@ export function int64At(data: Buffer, at: number): number | bigint {
   return Number.isSafeInteger(value) ? value : data.readBigInt64BE(at);
 }
 
+/** Most names and keys are those of the message before, and comparing is cheaper than decoding. */
+const recent: string[] = Array(256).fill("");
+
 export class Reader {
   constructor(readonly data: Buffer, public at = 0) {}
 
@@ -58,8 +61,16 @@ export class Reader {
   }
 
   shortText(): string {
-    const start = this.skip(this.uint(1));
-    return toText(this.data, start, this.at);
+    const { data } = this;
+    const size = this.uint(1);
+    const start = this.skip(size);
+    const slot = (31 * size + data[this.at - 1]) & 255;
+    const known = recent[slot];
+    let same = known.length === size;
+    for (let i = 0; same && i < size; i++) {
+      same = data[start + i] < 0x80 && data[start + i] === known.charCodeAt(i);
+    }
+    return same ? known : recent[slot] = toText(data, start, this.at);
   }
 
   /** Bytes that follow their length. */

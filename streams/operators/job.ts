@@ -31,26 +31,26 @@ export interface Owner<T> {
   unfinished(job: Job<T>): void;
 }
 
-/** An own property survives `{ ...context }`, and a getter spares an AbortController per message. */
-const SIGNAL: PropertyDescriptor = {
-  enumerable: true,
-  get(this: Attempt) {
-    return Attempt.heed(this);
-  },
-};
-
-class Attempt implements HandlerContext {
-  declare readonly signal: AbortSignal;
+/** An AbortController costs more than a message, so one is made only for a handler that asks. */
+class Attempt {
+  /** A property of its own, so that `{ ...context }` asks for it too. */
+  readonly signal = undefined;
   #heeded = false;
   #controller: AbortController | undefined;
 
-  constructor(readonly attempt: number) {
-    Object.defineProperty(this, "signal", SIGNAL);
-  }
+  static #lazy: ProxyHandler<Attempt> = {
+    get(target, name) {
+      if (name !== "signal") return Reflect.get(target, name);
+      target.#heeded = true;
+      return (target.#controller ??= new AbortController()).signal;
+    },
+  };
 
-  static heed(attempt: Attempt): AbortSignal {
-    attempt.#heeded = true;
-    return (attempt.#controller ??= new AbortController()).signal;
+  constructor(readonly attempt: number) {}
+
+  /** What the handler gets. Defining a getter on each would take ten times as long. */
+  get context(): HandlerContext {
+    return new Proxy(this, Attempt.#lazy) as unknown as HandlerContext;
   }
 
   /** Whether the handler has asked for the signal. */
@@ -69,7 +69,7 @@ export class Job<T> {
   startedAt = 0;
   /** The wait before the next attempt, during which the job keeps its slot. */
   backoff: Subscription | undefined;
-  #context: Attempt;
+  #attempt: Attempt;
   #inner: Subscription | undefined;
   #results = 0;
   #emitting = false;
@@ -77,7 +77,7 @@ export class Job<T> {
   #work: Work;
 
   constructor(readonly owner: Owner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
-    this.#context = new Attempt(items[0].attempt);
+    this.#attempt = new Attempt(items[0].attempt);
     this.#work = new Work(
       items.length === 1 ? items[0].claim : Claim.join(items.map((it) => it.claim)),
     );
@@ -90,7 +90,7 @@ export class Job<T> {
 
   run(handler: Handler<T>): void {
     const { holds } = this.claim!;
-    const call = () => this.#work.run(() => unfold(handler(this.items, this.#context)));
+    const call = () => this.#work.run(() => unfold(handler(this.items, this.#attempt.context)));
     const trace = holds[0]?.window.origin?.trace;
     // A handler must behave the same whether or not it had to wait for a slot.
     during(undefined, () => {
@@ -108,7 +108,7 @@ export class Job<T> {
   timeOut(error: unknown): void {
     const inner = this.#inner;
     if (!this.#end()) return;
-    this.#context.abort(error);
+    this.#attempt.abort(error);
     inner?.unsubscribe();
     this.owner.failed(this, error);
   }
@@ -120,7 +120,7 @@ export class Job<T> {
     if (over || this.items.every(({ claim }) => claim.lost)) {
       // A subscriber that leaves on getting this job's own result, as take(1) does, voids nothing.
       this.#voided ||= !this.#emitting;
-      this.#context.abort();
+      this.#attempt.abort();
     }
     // Later, so that an Observable which completes right after the last value taken succeeds.
     if (over) queueMicrotask(() => this.#inner?.unsubscribe());
@@ -128,7 +128,7 @@ export class Job<T> {
 
   /** Whether the handler may have ended only because it was told to, or lost what it waited for. */
   get #endedEarly(): boolean {
-    return this.#work.cutShort || (this.#voided && this.#context.heeded);
+    return this.#work.cutShort || (this.#voided && this.#attempt.heeded);
   }
 
   /** Tells whether the call was still under way. */

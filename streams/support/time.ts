@@ -45,17 +45,22 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 
 /** The most milliseconds that a loop over messages keeps the thread. */
 const TIME_SLICE = 10;
-let turnStart: number | undefined;
+let turn: { startedAt: number; date: number } | undefined;
+
+function currentTurn(): { startedAt: number; date: number } {
+  if (!turn) setImmediate(() => turn = undefined);
+  return turn ??= { startedAt: performance.now(), date: Date.now() };
+}
 
 /** When this turn of the event loop first asked, which is cheaper to tell than the time. */
 export function turnTime(): number {
-  if (turnStart === undefined) setImmediate(() => turnStart = undefined);
-  return turnStart ??= performance.now();
+  return currentTurn().startedAt;
 }
 
 /** If this turn of the event loop has run long, a promise that lets sockets and timers have theirs. */
 export function breather(): Promise<void> | undefined {
-  if (performance.now() - turnTime() < TIME_SLICE) return undefined;
+  // The system clock is the cheaper one, and a step of it only brings a pause forward.
+  if (Math.abs(Date.now() - currentTurn().date) < TIME_SLICE) return undefined;
   // The first may come in this same turn.
   return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
 }

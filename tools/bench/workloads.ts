@@ -30,7 +30,7 @@ const callers = ["warren", "rabbitmq_client"];
 export const COMPARED: Record<string, Workload> = {
   consume: {
     kind: "consume",
-    count: 100_000,
+    count: 150_000,
     size: 100,
     clients: [...clients, "warren_async", "ceiling"],
   },
