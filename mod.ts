@@ -77,3 +77,5 @@ export type { HandleOptions } from "./streams/operators/options.ts";
 export { pull, type PullOptions } from "./streams/operators/pull.ts";
 export type { Emitted, Finished } from "./streams/operators/result.ts";
 export { where } from "./streams/operators/where.ts";
+
+export type { Modules } from "./streams/modules.ts";
