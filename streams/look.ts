@@ -72,8 +72,8 @@ async function renewalFor(
   }
   const to = toQueue(name, `renew ${name}`, () => Promise.resolve());
   return {
-    from: isParked ? 1 : Math.max(1, Math.floor(Number(limit) / 2)),
-    hasConsumers: !isParked,
+    dueAt: isParked ? Infinity : Math.max(1, Math.floor(Number(limit) / 2)),
+    live: !isParked,
     possible: () => canPublish(outbox),
     copy: (raw) => sendCopy(outbox, to, renewalOf(name, raw)),
   };

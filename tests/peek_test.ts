@@ -138,3 +138,17 @@ Deno.test("peeking at a queue whose delivery limit is small is refused, with the
   await rejects(onCall.queue(queue.name).peek(), "REJECTED", /delivery limit is only 3/);
   assert.equal((await takeFrom(queue, 1))[0].redelivered, false);
 });
+
+Deno.test("peeking again and again while messages arrive keeps their order", async () => {
+  await using bus = await open(), onCall = await open();
+  const queue = bus.queue(unique("work"));
+  let [count, looking] = [50, true];
+  await fill(queue, numbers(count));
+  const publishing = (async () => {
+    while (looking) await queue.publish(count++);
+  })();
+  for (const _ of numbers(5)) await onCall.queue(queue.name).peek();
+  looking = false;
+  await publishing;
+  assert.deepEqual(bodies(await takeFrom(queue, count)), numbers(count));
+});

@@ -62,7 +62,7 @@ Deno.test("an unusable key, header or option fails alone", async () => {
   const bad = [
     [{ key: "é".repeat(128) }, "INVALID_ARGUMENT", /255 bytes/],
     [{ headers: { map: new Map() } }, "INVALID_ARGUMENT", /Header "map"/],
-    [{ headers: { big: "x".repeat(70_000) } }, "UNENCODABLE", /headers/],
+    [{ headers: { big: "x".repeat(140_000) } }, "UNENCODABLE", /headers/],
     [{ headers: { CC: "not a list" } }, "REJECTED", /CC/],
     [{ correlationId: "x".repeat(300) }, "UNENCODABLE", /correlationId/],
     [{ ttl: -1 }, "INVALID_ARGUMENT", /ttl/],

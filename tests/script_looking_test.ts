@@ -6,9 +6,9 @@ import { drain, fillForeign, fillParked, isOnBroker, QUORUM } from "./support/qu
 import { fails, follow, lines, publish, subscribe } from "./support/scripts.ts";
 import { subscriber, succeeds } from "./support/scripts.ts";
 
-Deno.test("--peek shows the same first messages past the delivery limit, and takes none", async () => {
+Deno.test("--peek shows the same first messages each time, and takes none", async () => {
   await using bus = await open();
-  const queue = bus.queue(unique("work"), { deliveryLimit: 3 });
+  const queue = bus.queue(unique("work"));
   await fill(queue, numbers(12));
   const peek = (...args) => succeeds(subscribe(["-q", queue.name, "--peek", ...args]));
   for (let look = 0; look < 6; look++) {

@@ -29,16 +29,17 @@ export interface Look {
 
 /** For a queue that counts deliveries. */
 export interface Renewal {
-  /** The number of earlier deliveries from which one more could be too many. */
-  from: number;
-  /** Whether messages come and go meanwhile, which makes renewing a last resort. */
-  hasConsumers: boolean;
+  /** The number of earlier deliveries from which it must be renewed, whatever that takes. */
+  dueAt: number;
+  /** Whether messages come and go, so that renewing could mix new ones in with the old. */
+  live: boolean;
   possible(): Promise<boolean>;
   copy(raw: RawMessage): Promise<unknown>;
 }
 
 /** A queue of this depth is quickly renewed, and a look at more than this is costly to follow. */
 const SMALL = 1000;
+const QUIET_TIME = 100;
 const MAX_PENDING = 100;
 /** A quorum queue shuffles fetched messages if many more than this go back at once. */
 const RETURNED_AT_ONCE = 25;
@@ -121,21 +122,32 @@ class Browser {
     if (!renewal || this.#kept.size === 0) return void await this.#return();
     // Messages go back behind those that an earlier look returned. Fetching those too keeps order.
     for (let last = [...this.#kept].at(-1); last?.fields.redelivered;) last = await this.#fetch();
-    const atRisk = [...this.#kept].some((raw) => deliveryCount(raw) >= renewal.from);
+    const count = [...this.#kept].reduce((most, raw) => Math.max(most, deliveryCount(raw)), 0);
+    // Once is safe under any limit, which a policy can set unseen.
+    const atRisk = count > 0;
     const affordable = depth <= Math.max(SMALL, 10 * this.#kept.size);
-    const worthIt = renewal.hasConsumers
-      ? atRisk
-      : affordable && (atRisk || this.#kept.size > SMALL / 10);
+    const advisable = affordable && (atRisk || this.#kept.size > SMALL / 10);
+    const worthIt = count >= renewal.dueAt || advisable && (!renewal.live || await this.#isQuiet());
     if (worthIt && await renewal.possible()) await this.#renew();
     const returned = [...this.#kept];
-    if (!await this.#return() && atRisk && !renewal.hasConsumers) await this.#restore(returned);
+    if (!await this.#return() && atRisk && !renewal.live) await this.#restore(returned);
+  }
+
+  /** Whether nothing has come or gone since the look began, nor does for a moment more. */
+  async #isQuiet(): Promise<boolean> {
+    await sleep(QUIET_TIME);
+    return await this.#depth() === this.#unseen;
+  }
+
+  async #depth(): Promise<number> {
+    const { connection, queue } = this.#look;
+    return (await countsOf(connection.shared, queue))?.messageCount ?? Infinity;
   }
 
   /** The queue has dropped some of what went back, so that is renewed from memory, with the rest. */
   async #restore(returned: RawMessage[]): Promise<void> {
-    const { connection, queue, renewal } = this.#look;
-    this.#unseen = (await countsOf(connection.shared, queue))?.messageCount ?? 0;
-    await Promise.all(returned.map((raw) => renewal!.copy(raw)));
+    this.#unseen = await this.#depth();
+    await Promise.all(returned.map((raw) => this.#look.renewal!.copy(raw)));
     for (let raw; (raw = await this.#fetch()) && returned.some((it) => isSame(it, raw!));) {
       this.#take(raw, Promise.resolve());
     }
@@ -159,19 +171,17 @@ class Browser {
 
   /** Returns what is kept. Tells whether the queue then had it all back. */
   async #return(): Promise<boolean> {
-    const { connection, queue } = this.#look;
-    const depth = async () => (await countsOf(connection.shared, queue))?.messageCount ?? Infinity;
     const kept = [...this.#kept];
     this.#kept.clear();
     let allBack = true;
     while (kept.length > 0) {
       const some = kept.splice(0, RETURNED_AT_ONCE);
-      const expected = await depth() + some.length;
+      const expected = await this.#depth() + some.length;
       for (const raw of some) this.#batcher.finish(raw.fields.deliveryTag, "return");
       sendSettled(this.#channel, this.#batcher);
       // The queue takes messages back in its own time, and the next look must find them there.
       const deadline: number = performance.now() + (allBack ? 1000 : 50);
-      while (await depth() < expected && performance.now() < deadline) await sleep(2);
+      while (await this.#depth() < expected && performance.now() < deadline) await sleep(2);
       allBack &&= performance.now() < deadline;
     }
     return allBack;

@@ -4,7 +4,7 @@ import type { Arguments } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
 import { type Found, returnsInOrder } from "../amqp/topology.ts";
 import { type Mistake, type Outcome, Settlement, type Settler } from "../flow/settlement.ts";
-import { asSent } from "../message/codec.ts";
+import { asSent, type AsyncCodec } from "../message/codec.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { header } from "../message/headers.ts";
 import { Delivery, envelopeOf } from "../message/message.ts";
@@ -119,7 +119,7 @@ export class Consumer implements SourceKind {
     raw: RawMessage,
     body: unknown,
     inlet: Inlet,
-    codec = this.#source.decoder.codecOf(raw),
+    codec: AsyncCodec<unknown> | undefined = this.#source.decoder.codecOf(raw),
   ): Settlement {
     const round = Number(header(raw.properties.headers, "x-retry-round") ?? 0);
     const settlement = new Settlement(this.#intake.window, this.#settlerFor(inlet), round);
