@@ -189,7 +189,8 @@ export class ConsumerChannel {
     this.#credit += this.prefetch;
     const options = { arguments: this.#options.arguments() };
     const { consumerTag } = await this.#channel.consume(queue, receive, options);
-    if (overlap) await this.#channel.cancel(old);
+    // The broker reads this before any acknowledgement that follows, so those needn't wait for it.
+    if (overlap) this.#channel.cancel(old).catch(() => {});
     this.#consumerTag = consumerTag;
     this.#credit = Math.min(this.#credit, this.prefetch);
   }

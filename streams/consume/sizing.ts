@@ -1,7 +1,7 @@
 // How many messages a subscription should have out of the broker at once. The policy is pure.
 import { DEFAULT_WINDOW } from "../flow/hold.ts";
 
-/** Beyond this, the broker gets no faster. */
+/** Beyond this, a broker that is near gets no faster. One that is far gets twice as many. */
 export const MAX_WINDOW = 4096;
 /** How many bytes of messages a window may hold. */
 export const MAX_WEIGHT = 64 * 1024 * 1024;
@@ -23,8 +23,8 @@ export interface Load {
 }
 
 /** The most messages of this size that may be in the process at once. */
-export function ceiling(weight: number, appetite: number): number {
-  const most = Math.min(Math.max(MAX_WINDOW, appetite), 65_535);
+export function ceiling(weight: number, appetite: number, far = false): number {
+  const most = Math.min(Math.max(far ? 2 * MAX_WINDOW : MAX_WINDOW, appetite), 65_535);
   return Math.max(1, Math.min(most, Math.floor(MAX_WEIGHT / weight)));
 }
 
@@ -34,16 +34,19 @@ export function ceiling(weight: number, appetite: number): number {
  */
 export function nextSize(current: number, load: Load): number {
   const { rate, awaiting, roundTrip, weight } = load;
+  const far = roundTrip > 5;
   const appetite = Math.max(1, load.appetite);
   const flowing = rate === undefined ? current - appetite : rate * (100 + 8 * roundTrip);
+  // A window that is far too small also shows too low a rate.
+  const needed = flowing > 16 * current ? 2 * flowing : flowing;
   // What can't be handed back is fetched only as far ahead as the distance to the broker demands.
   const furthest = load.recallable ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
-  const ahead = Math.max(Math.min(flowing, furthest), Math.min(4 * awaiting, DEFAULT_WINDOW));
-  const most = ceiling(weight, appetite);
+  const ahead = Math.max(Math.min(needed, furthest), Math.min(4 * awaiting, DEFAULT_WINDOW));
+  const most = ceiling(weight, appetite, far);
   const ideal = Math.min(appetite + Math.floor(ahead), most);
   if (ideal > current && (appetite > current || ideal >= 1.5 * current)) {
     // The messages to come may be unlike those so far, so it goes by steps: fewer, if each is slow.
-    return Math.min(ideal, Math.max(appetite, (roundTrip > 5 ? 64 : 16) * current));
+    return Math.min(ideal, Math.max(appetite, (far ? 128 : 16) * current));
   }
   return 3 * ideal <= current || current > 1.5 * most ? ideal : current;
 }
