@@ -28,4 +28,5 @@ export type Modules = [
   typeof import("./publish/copy.ts"),
   typeof import("./publish/ids.ts"),
   typeof import("./support/deque.ts"),
+  typeof import("./operators/watchdog.ts"),
 ];

@@ -243,3 +243,11 @@ Deno.test("an offset past the end, as after a stream was made anew, is a gap and
   assert.deepEqual(bodies(await all(stream.read({ from: 50, limit: 5 }))), numbers(5));
   assert.match(bus.saw("gap")[0].message, /made anew/);
 });
+
+Deno.test("a publish waits for the bus's earlier reader of what comes next", async () => {
+  await using bus = await open();
+  const stream = await streamOf(bus, ["old"]);
+  const got = all(stream.read({ limit: 1 }));
+  await stream.publish("new");
+  assert.deepEqual(bodies(await got), ["new"]);
+});

@@ -217,12 +217,12 @@ export class Subscription {
     const { intake } = this;
     const queue = await this.wiring.declare(session);
     this.attached = { connection: session.connection, queue };
-    this.#bound.resolve();
     if (this.state === "starting") this.soundAt = new Date();
     const limits = await this.#kind.open(queue, session);
+    this.#bound.resolve();
     // What is still held from earlier channels counts, or each reconnect could add a windowful.
-    const hungry = intake.window.until(intake.isHungry);
     if (!intake.isHungry()) {
+      const hungry = intake.window.until(intake.isHungry);
       await abortable(Promise.race([hungry, session.connection.lost]), this.#stopped.signal);
     }
     await this.bus.returned(queue.name);

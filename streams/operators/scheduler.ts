@@ -5,10 +5,9 @@
 //      └───────────┴───────────────────────────────┘
 //
 // An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
-import { clearTimeout, setTimeout } from "node:timers";
 import { Claim } from "../flow/claim.ts";
-import { claimAt } from "../flow/emission.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
+import { claimAt } from "../flow/emission.ts";
 import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../flow/hold.ts";
 import { type Message, remember, settlementOf } from "../message/message.ts";
 import { hasCode, invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
@@ -20,6 +19,7 @@ import { type Handler, Job, type Owner } from "./job.ts";
 import { Item, KeyQueues } from "./key_queues.ts";
 import { checkHandleOptions, type HandleOptions } from "./options.ts";
 import { Throttle } from "./throttle.ts";
+import { BROKER_TIMEOUT, Watchdog } from "./watchdog.ts";
 
 /** How the three operators differ. */
 interface Policy<T> {
@@ -32,10 +32,6 @@ interface Policy<T> {
 
 /** How many values may wait where no window bounds them. */
 const MAX_WAITING = 100_000;
-/** RabbitMQ's default consumer timeout. */
-const DEFAULT_TIMEOUT = 30 * 60_000;
-/** A handler that has never been slow is stuck after this long. */
-const PATIENCE = 15_000;
 const NONE: never[] = [];
 
 export function schedule<T, R>(
@@ -66,14 +62,13 @@ class Scheduler<T> implements Owner<T>, Worker {
   #state: "idle" | "pumping" | "throttled" = "idle";
   /** How to end the stream when the work is done, once the source has ended. */
   #end: (() => void) | undefined;
-  #watchdog: ReturnType<typeof setTimeout> | undefined;
+  #watchdog: Watchdog<T>;
   /** The subscription that values last came from, if they come from the broker. */
   #origin: Origin | undefined;
   /** Windows that work went back to. Running any later value of theirs would break the order. */
   #refused = new WeakSet<Window>();
   /** How many places the latest value took, as the result of a batch takes many. */
   #placesEach = 1;
-  #longestCall = 0;
 
   constructor(
     readonly subscriber: Subscriber<unknown>,
@@ -84,6 +79,7 @@ class Scheduler<T> implements Owner<T>, Worker {
     this.output = this.#stage.output = endOf(subscriber);
     this.#queues = new KeyQueues({ ordered: !!options.by, size, within }, () => this.#pump());
     this.#throttle = new Throttle(options.rate);
+    this.#watchdog = new Watchdog(this.#running, options.timeout);
   }
 
   follow(source: Observable<T>): void {
@@ -112,18 +108,15 @@ class Scheduler<T> implements Owner<T>, Worker {
 
   /** If they were all of one key, the last must still be handled well within the broker's timeout. */
   get #lookahead(): number {
-    return Math.min(DEFAULT_WINDOW, Math.floor(DEFAULT_TIMEOUT / 3 / this.#longestCall));
+    return Math.min(DEFAULT_WINDOW, Math.floor(BROKER_TIMEOUT / 3 / this.#watchdog.longestCall));
   }
 
   get stuck(): boolean {
-    const limit = performance.now() - Math.max(PATIENCE, 3 * this.#longestCall);
-    return [...this.#running].some(({ items: [{ since }] }) => since > 0 && since < limit);
+    return this.#watchdog.stuck;
   }
 
   succeeded(job: Job<T>): void {
-    if (job.startedAt > 0) {
-      this.#longestCall = Math.max(this.#longestCall, performance.now() - job.startedAt);
-    }
+    this.#watchdog.succeeded(job);
     for (const item of job.items) this.#leave(item).done();
     this.#finish(job, NONE);
   }
@@ -183,6 +176,7 @@ class Scheduler<T> implements Owner<T>, Worker {
 
   #watch(window: Window): void {
     this.#origin = window.origin;
+    this.#watchdog.onBus = true;
     window.workers.add(this);
     const watching = window.interrupted.subscribe(() => this.#interrupt());
     watching.add(() => window.workers.delete(this));
@@ -217,10 +211,7 @@ class Scheduler<T> implements Owner<T>, Worker {
       });
     }
     if (this.#items > 0) return;
-    if (this.#watchdog && (this.subscriber.closed || !this.#origin)) {
-      clearTimeout(this.#watchdog);
-      this.#watchdog = undefined;
-    }
+    this.#watchdog.rest(this.subscriber.closed);
     if (!this.#end || this.subscriber.closed) return;
     during(undefined, () => endStream(this.#end!, this.#origin?.report));
   }
@@ -237,27 +228,8 @@ class Scheduler<T> implements Owner<T>, Worker {
       }
       this.#running.add(job);
       job.run(this.policy.handler);
-      if (!this.#running.has(job)) continue;
-      job.startedAt = performance.now();
-      job.items[0].since ||= job.startedAt;
-      this.#watchdog ??= this.#setWatchdog(job);
+      if (this.#running.has(job)) this.#watchdog.watch(job);
     }
-  }
-
-  /** One timer serves all jobs, since the one that started first is always the first to time out. */
-  #setWatchdog(oldest: Job<T>): ReturnType<typeof setTimeout> | undefined {
-    const { timeout = this.#origin ? DEFAULT_TIMEOUT : Infinity } = this.options;
-    if (timeout === Infinity) return undefined;
-    const timer = setTimeout(() => {
-      const overdue = (job: Job<T>) => job.claim && performance.now() - job.startedAt >= timeout;
-      for (const job of [...this.#running].filter(overdue)) {
-        job.timeOut(new WarrenError("TIMEOUT", `The handler timed out after ${timeout} ms.`));
-      }
-      const next = [...this.#running].find((job) => job.claim);
-      this.#watchdog = next && this.#setWatchdog(next);
-    }, oldest.startedAt + timeout - performance.now());
-    // A bus keeps the process alive while it is open, and after that nothing should.
-    return this.#origin ? timer.unref() : timer;
   }
 
   /** Splits a failed batch, or waits and tries again. Tells whether it did either. */

@@ -92,7 +92,7 @@ function historian(
       }
       if (expected !== undefined) expected = await checkRetention(session, expected);
       if (owner.state !== "starting") return READING;
-      if (from === "next") expected = next;
+      if (from === "next") expected ??= next;
       if (follow) return READING;
       end = next;
       const start = from instanceof Date ? await probe(session, name, from) ?? end : expected ?? 0;
