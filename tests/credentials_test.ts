@@ -7,14 +7,14 @@ import { loopbackAddresses } from "../tools/broker/ports.ts";
 import { open, unique } from "./support/broker.ts";
 import { makeAuthority } from "./support/certificates.ts";
 import { bodies, collect, rejects, until } from "./support/helpers.ts";
-import { operatedBroker } from "./support/operated_broker.ts";
+import { privateBroker } from "./support/private_broker.ts";
 import { makeToken, TOKEN_CONFIG, trustTokens } from "./support/tokens.ts";
 import { startWiretap } from "./support/wiretap.ts";
 
 const folder = await Deno.makeTempDir({ prefix: "warren-tls-" });
 const { ca, server, client } = await makeAuthority(folder, "ours");
 const tlsPort = freePort();
-const broker = await operatedBroker({
+const broker = await privateBroker({
   plugins: ["rabbitmq_auth_mechanism_ssl", "rabbitmq_auth_backend_oauth2"],
   // The common name of the client's certificate, and the only user who may enter this vhost.
   users: [{ name: "ours client", vhost: "certified" }],

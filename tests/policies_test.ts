@@ -3,12 +3,12 @@ import { handle } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
 import { all, bodies, depthBecomes, fill, numbers, sorted } from "./support/helpers.ts";
 import { takeFrom, until } from "./support/helpers.ts";
-import { operatedBroker } from "./support/operated_broker.ts";
+import { privateBroker } from "./support/private_broker.ts";
 import { drain, fillForeign, fillParked, QUORUM } from "./support/queues.ts";
 import { olderThan } from "./support/version.ts";
 
 // Each pattern is a prefix, so it matches a queue's parked queue too.
-const broker = await operatedBroker({
+const broker = await privateBroker({
   policies: [
     { name: "limit5", pattern: "^limit5", definition: { "delivery-limit": 5 } },
     { name: "limit1", pattern: "^limit1", definition: { "delivery-limit": 1 } },

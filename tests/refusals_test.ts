@@ -3,14 +3,14 @@ import { Buffer } from "node:buffer";
 import { connect, handle } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
 import { all, bodies, collect, numbers, rejects, takeFrom, until } from "./support/helpers.ts";
-import { operatedBroker } from "./support/operated_broker.ts";
+import { privateBroker } from "./support/private_broker.ts";
 import { watch } from "./support/queues.ts";
 import { olderThan } from "./support/version.ts";
 
 const FRAME_MAX = 8192;
 const deniable = { ignore: olderThan("3.13") };
 
-const broker = await operatedBroker({
+const broker = await privateBroker({
   config: [
     `frame_max = ${FRAME_MAX}`,
     "channel_max = 20",

@@ -2,13 +2,13 @@ import assert from "node:assert/strict";
 import { freePort } from "../tools/broker/mod.ts";
 import { loopbackAddresses } from "../tools/broker/ports.ts";
 import { makeAuthority } from "./support/certificates.ts";
-import { operatedBroker } from "./support/operated_broker.ts";
+import { privateBroker } from "./support/private_broker.ts";
 import { fails, follow, publish, subscribe, succeeds } from "./support/scripts.ts";
 
 const folder = await Deno.makeTempDir({ prefix: "warren-tls-" });
 const { ca, server, client } = await makeAuthority(folder, "ours");
 const port = freePort();
-await operatedBroker({
+await privateBroker({
   plugins: ["rabbitmq_auth_mechanism_ssl"],
   // The common name of the client's certificate, and the only user who may enter this vhost.
   users: [{ name: "ours client", vhost: "certified" }],

@@ -3,21 +3,44 @@ import { startBroker } from "../../tools/broker/mod.ts";
 const EVERYTHING = { configure: ".*", write: ".*", read: ".*" };
 
 /**
- * A broker for the calling test file alone, which may therefore do anything to it. Besides guest it
- * has `users`, each `{ name, password, vhost, configure, write, read }`; a permission that is left
- * out is granted in full. They are loaded at boot, since each rabbitmqctl call takes a second.
- * `config` holds lines of rabbitmq.conf, and `plugins` the names of plugins to enable.
+ * A broker for the calling test file alone, which may therefore do anything to it. It boots with
+ * what an operator has set, since each rabbitmqctl call takes a second: `policies`, `vhosts` and
+ * `parameters` as in RabbitMQ's definitions file, and `users`, each
+ * `{ name, password, limits, vhost, configure, write, read }`. A permission that is left out is
+ * granted in full. Guest may do anything in "/" and in `vhosts`.
  */
-export async function privateBroker({ config = [], users = [], plugins = [] } = {}) {
-  const accounts = [{ name: "guest", password: "guest" }, ...users]
-    .map((user) => ({ vhost: "/", password: "secret", ...EVERYTHING, ...user }));
+export async function privateBroker(
+  { config = [], plugins, users = [], vhosts = [], policies = [], parameters = [] } = {},
+) {
+  const shared = [{ name: "/" }, ...vhosts];
+  const accounts = users.map((user) => ({
+    vhost: "/",
+    password: "secret",
+    ...EVERYTHING,
+    ...user,
+  }));
+  const own = new Set(accounts.map(({ vhost }) => vhost)).difference(
+    new Set(shared.map((it) => it.name)),
+  );
   const definitions = await Deno.makeTempFile({ prefix: "warren-", suffix: ".json" });
   await Deno.writeTextFile(
     definitions,
     JSON.stringify({
-      vhosts: [...new Set(accounts.map(({ vhost }) => vhost))].map((name) => ({ name })),
-      users: accounts.map(({ name, password }) => ({ name, password, tags: "" })),
-      permissions: accounts.map(({ name, password: _, ...rest }) => ({ user: name, ...rest })),
+      vhosts: [...shared, ...[...own].map((name) => ({ name }))],
+      users: [{ name: "guest", password: "guest" }, ...accounts]
+        .map(({ name, password, limits }) => ({ name, password, tags: "", limits })),
+      permissions: [
+        ...shared.map(({ name }) => ({ user: "guest", vhost: name, ...EVERYTHING })),
+        ...accounts.map(({ name, vhost, configure, write, read }) => ({
+          user: name,
+          vhost,
+          configure,
+          write,
+          read,
+        })),
+      ],
+      policies: policies.map((it) => ({ vhost: "/", "apply-to": "queues", priority: 0, ...it })),
+      parameters,
     }),
   );
   const lines = [`load_definitions = ${definitions}`, ...config];
