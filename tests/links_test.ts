@@ -149,7 +149,7 @@ Deno.test("keyed work never runs twice at once across a reconnect", async () => 
   const queue = bus.queue(unique("work"));
   await fill(queue, ["a1", "a2"]);
   const [slowly, log] = [gate(), []];
-  queue.consume().pipe(handle(async ({ body }, { signal }) => {
+  queue.consume({ prefetch: 4 }).pipe(handle(async ({ body }, { signal }) => {
     log.push(`start ${body}`);
     if (body.startsWith("a")) await slowly;
     log.push(`end ${body}${signal.aborted ? " aborted" : ""}`);

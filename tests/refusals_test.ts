@@ -135,7 +135,12 @@ for (const [limit, count, options] of channelLimits) {
     await using bus = await openBus(options);
     const news = bus.fanout(unique("news"));
     await news.publish("before");
-    const listeners = numbers(count).map(() => watch(news.listen()));
+    const listeners = [];
+    for (const _ of numbers(count)) {
+      listeners.push(watch(news.listen()));
+      // An old broker counts a user's channels too late to refuse any of a burst.
+      if (olderThan("3.13")) await bus.ready().catch(() => {});
+    }
     const survivors = () => listeners.filter(({ error }) => !error);
     const allHeard = (body) => survivors().every(({ values }) => bodies(values).includes(body));
     // A refusal may cost the connection, but only once for each listener.

@@ -1,5 +1,5 @@
 // Reads one of RabbitMQ's streams. Each new consumer starts at the offset after the last that came.
-import type { Session } from "../amqp/connection.ts";
+import { type Connection, Session } from "../amqp/connection.ts";
 import { checkSourceOptions, type Intake, READING, type SourceOptions } from "../consume/intake.ts";
 import { reader } from "../consume/listen.ts";
 import {
@@ -73,8 +73,8 @@ function historian(
   let end = Infinity;
   const isLast = (raw: RawMessage) => offsetOf(raw) + 1 >= end;
   // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
-  const checkRetention = async (session: Session, wanted: number) => {
-    const first = await probe(session, owner.wiring.name, "first") ?? 0;
+  const checkRetention = async (connection: Connection, wanted: number) => {
+    const first = await probe(connection, owner.wiring.name, "first") ?? 0;
     if (first <= wanted) return wanted;
     owner.reportGap(`the stream's retention has dropped offsets ${wanted} to ${first - 1}`);
     return first;
@@ -82,27 +82,29 @@ function historian(
 
   return {
     ...receiver,
-    async open({ name }, session) {
+    async open({ name }, { connection }) {
       if (expected === undefined && follow && from !== "next") return READING;
-      const next = 1 + (await probe(session, name, "last") ?? -1);
+      const next = 1 + (await probe(connection, name, "last") ?? -1);
       // The broker would wait in silence until a stream that was made anew has grown that long.
       if (expected !== undefined && expected > next + 1) {
         owner.reportGap(`the stream ends before offset ${expected}, so it has been made anew`);
         expected = 0;
       }
-      if (expected !== undefined) expected = await checkRetention(session, expected);
+      if (expected !== undefined) expected = await checkRetention(connection, expected);
       if (owner.state !== "starting") return READING;
       if (from === "next") expected ??= next;
       if (follow) return READING;
       end = next;
-      const start = from instanceof Date ? await probe(session, name, from) ?? end : expected ?? 0;
+      const start = from instanceof Date
+        ? await probe(connection, name, from) ?? end
+        : expected ?? 0;
       if (start >= end) intake.complete();
       return READING;
     },
     arguments: () => ({ "x-stream-offset": position(expected ?? from) }),
     arrived(raw) {
       if (offsetOf(raw) > (expected ?? Infinity)) {
-        checkRetention(owner.attached!.connection.shared, expected!).catch(() => {});
+        checkRetention(owner.attached!.connection, expected!).catch(() => {});
       } else owner.soundAt = new Date();
       expected = offsetOf(raw) + 1;
     },
@@ -123,20 +125,24 @@ function position(from: string | number | Date): unknown {
 }
 
 /** AMQP can't ask for the offset of a stream's first or last message, or of a time, so this reads it. */
-function probe(session: Session, stream: string, at: string | Date): Promise<number | undefined> {
-  return session.ask(`read stream ${quote(stream)}`, async (channel) => {
-    let offset: number | undefined;
+async function probe(
+  connection: Connection,
+  stream: string,
+  at: string | Date,
+): Promise<number | undefined> {
+  const session = new Session(connection);
+  let offset: number | undefined;
+  await session.ask(`read stream ${quote(stream)}`, async (channel) => {
     // "last" starts at the last chunk, which may hold many messages.
     await channel.prefetch(at === "last" ? 65_535 : 1);
-    const { consumerTag } = await channel.consume(stream, (message) => {
-      if (message) offset = offsetOf(message as unknown as RawMessage);
+    await channel.consume(stream, (message) => {
+      if (message && (at === "last" || offset === undefined)) {
+        offset = offsetOf(message as unknown as RawMessage);
+      }
     }, { arguments: { "x-stream-offset": position(at) } });
     // Messages are sent before the answer to a later request, unless the stream is on another node.
     await channel.prefetch(1);
     for (let waited = 0; offset === undefined && waited < 100; waited += 20) await sleep(20);
-    await channel.cancel(consumerTag);
-    // The channel goes on to other work, and must have nothing unsettled.
-    if (offset !== undefined) channel.ackAll();
-    return offset;
-  });
+  }).finally(() => session.close());
+  return offset;
 }
