@@ -181,8 +181,8 @@ export class ConsumerChannel {
     await this.#channel.prefetch(this.prefetch);
     this.roundTrip = Math.min(this.roundTrip, performance.now() - askedAt);
     // A new consumer's prefetch comes on top of what is unfinished, so that must first be less.
-    if (!overlap && (this.prefetch === 0 || this.batcher.unfinished >= asked)) return;
-    if (this.prefetch === 0) return this.#cancel();
+    const tooSoon = !overlap && this.batcher.unfinished >= asked;
+    if (tooSoon || this.prefetch === 0 || this.#demand.wanted() === 0) return this.#cancel();
     const receive = (message: Message | null) => this.#receive(message);
     this.#retired = this.#lastTag;
     this.#unsentCredit = 0;
