@@ -4,7 +4,7 @@ import { type FaultProxy, startProxy } from "../../tests/support/proxy.ts";
 import type { Broker } from "../broker/mod.ts";
 import { HANDLE_OPTIONS, type Item, misbehave } from "./handlers.ts";
 import { RelayProcess } from "./relay_process.ts";
-import { CONNECT_OPTIONS, RELAY, SUBSCRIBER } from "./route.ts";
+import { CONNECT_OPTIONS, QUEUE_SETTINGS, RELAY, SUBSCRIBER } from "./route.ts";
 import { Tally } from "./tally.ts";
 
 export const CLIENTS = ["publisher", "relay", "subscriber"] as const;
@@ -94,7 +94,7 @@ export class Pipeline implements AsyncDisposable {
   async #run(lead: number): Promise<void> {
     const subscriber = await this.#connect("subscriber", this.proxies.subscriber);
     for (const { exchange, queue } of [RELAY, SUBSCRIBER]) {
-      await subscriber.fanout(exchange).bind(queue);
+      await subscriber.fanout(exchange).bind(queue, QUEUE_SETTINGS);
     }
     await sleep(NEW_QUEUE_MS);
     subscriber.fanout(SUBSCRIBER.exchange, { codec })
