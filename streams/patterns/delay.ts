@@ -20,7 +20,11 @@ const DUE = `${DELAY_PREFIX}due`;
 const SINK = `${DELAY_PREFIX}sink`;
 const TARGET = `${DELAY_PREFIX}to`;
 
-const ladders = new WeakMap<Connection, Promise<unknown>>();
+/** For how many milliseconds the queues are taken to be there, since looking takes a round trip each. */
+const TRUST_QUEUES = 10_000;
+
+/** When each connection last saw all of the queues. */
+const ladders = new WeakMap<Connection, Promise<number>>();
 
 /** The way to `final` for messages that have a delay. */
 export function delayed(topology: Topology, final: Destination): Destination {
@@ -62,11 +66,21 @@ function matching(header?: string, value: unknown = true): Binding[] {
   return [{ key: "", headers: { ...header && { [header]: value }, "x-match": "all" } }];
 }
 
-/** Declares the ladder once for each connection, and again if it has been deleted. */
+/**
+ * Declares the ladder once for each connection, and again if a part has been deleted, as an `expires`
+ * policy does to idle queues. Messages would skip that part's wait.
+ */
 function ladder(topology: Topology, session: Session): Promise<unknown> {
-  const declare = () => declareLadder(topology, session);
-  const stillThere = async () => await exists(session, "Exchange", TOP) || declare();
-  const ready = ladders.get(session.connection)?.then(stillThere, declare) ?? declare();
+  const declare = () => declareLadder(topology, session).then(() => performance.now());
+  const check = async (seenAt: number) => {
+    if (!await exists(session, "Exchange", TOP)) return declare();
+    if (performance.now() - seenAt < TRUST_QUEUES) return seenAt;
+    for (const name of [SINK, ...RUNGS.map((rung) => DELAY_PREFIX + rung)]) {
+      if (!await exists(session, "Queue", name)) return declare();
+    }
+    return performance.now();
+  };
+  const ready = ladders.get(session.connection)?.then(check, declare) ?? declare();
   ladders.set(session.connection, ready);
   return ready;
 }

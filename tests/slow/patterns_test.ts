@@ -74,6 +74,23 @@ Deno.test("a hundred different delays, up to 30 days, need no more queues than a
   assert.deepEqual(bodies(got), ["soon"]);
 });
 
+Deno.test("a waiting queue that was deleted comes back, so that delays aren't cut short", async () => {
+  await using bus = await open({}, broker.url), other = await otherClient(broker.url);
+  const [jobs, others] = [bus.queue(unique("jobs")), bus.queue(unique("others"))];
+  await jobs.publish("before", { delay: 1000 });
+  await takeFrom(jobs, 1);
+  await other.deleteQueue("warren.delay.2");
+  await until(async () => {
+    await others.publish("in use", { delay: 1000 });
+    return await bus.queue("warren.delay.2").exists();
+  });
+
+  const start = Date.now();
+  await jobs.publish("after", { delay: 2000 });
+  assert.deepEqual(bodies(await takeFrom(jobs, 1)), ["after"]);
+  assert.ok(Date.now() - start >= 2000);
+});
+
 Deno.test("delayed messages, and deliveries that wait for a retry, outlive kill -9", async () => {
   await using bus = await open({}, broker.url);
   const [reminders, emails] = [bus.topic(unique("reminders")), bus.queue(unique("emails"))];
