@@ -105,7 +105,7 @@ export class Bus implements AsyncDisposable {
       },
     };
     link.onChange = publishing.onChange = (error) => this.#update(error);
-    link.onWarning = warn;
+    link.onWarning = publishing.onWarning = warn;
     this.#update();
 
     supplyChannels(publishing, sending.outbox);

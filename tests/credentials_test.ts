@@ -125,3 +125,13 @@ for (const [mishap, spoil] of Object.entries(mishaps)) {
     assert.ok(!inspect(bus.seen, { depth: 10 }).includes(first.token.split(".")[0]));
   });
 }
+
+Deno.test("each connection says so when its token can't be fetched", async () => {
+  const first = makeToken(2);
+  let failures = 0;
+  let next = () => first.token;
+  await using bus = await open({ password: () => next() }, broker.url);
+  next = () => failures++ < 2 ? Promise.reject(new Error("no issuer")) : makeToken(60).token;
+  await until(() => failures > 2);
+  assert.equal(bus.saw("warning").filter(({ message }) => /no issuer/.test(message)).length, 2);
+});
