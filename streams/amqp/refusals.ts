@@ -17,6 +17,8 @@ export function replyText(error: unknown): string {
 export function explain(error: unknown, action: string): unknown {
   const code = replyCode(error);
   if (error instanceof WarrenError || (code !== 403 && code !== 405 && code !== 406)) return error;
+  // A stream's replica starts a little later than its node, or than the stream itself.
+  if (/does not have a running replica/.test(replyText(error))) return error;
   const advice = /access to .* refused/.test(replyText(error))
     ? " Check the user's permissions."
     : "";
