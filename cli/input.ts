@@ -45,12 +45,13 @@ export async function readInput(
 /** Throws if stdin has input that the flags leave no use for. */
 export async function refuseInput(flags: PublisherFlags): Promise<void> {
   const { action, stdin, file = "", selection } = flags;
-  if (stdin || !kindOf(0) || /^\/dev\/(stdin|fd\/0)$/.test(file)) return;
+  if (stdin || Deno.stdin.isTerminal() || /^\/dev\/(stdin|fd\/0)$/.test(file)) return;
   const triage = action === "unpark" || action === "discard";
   // A list of ids that is empty, or slow to come, must not be taken to mean every message.
   // Otherwise a silent pipe is let be, since that is what ssh and CI give a command.
   const unsafe = triage && selection.ids.length === 0;
-  if (!unsafe && !await Promise.race([Deno.stdin.read(new Uint8Array(1)), sleep(20)])) return;
+  const firstByte = () => Deno.stdin.read(new Uint8Array(1)).catch(() => null);
+  if (!(unsafe ? kindOf(0) : await Promise.race([firstByte(), sleep(20)]))) return;
   const advice = triage ? "Give ids with --id and a new body with --file, or add" : "Add";
   throw new UsageError(`The input on stdin would be ignored. ${advice} </dev/null to mean that.`);
 }
