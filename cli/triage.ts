@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import type { Bus, ParkedMessage } from "../mod.ts";
 import { Failure } from "./exit.ts";
 import type { Selection } from "./flags.ts";
@@ -15,7 +16,7 @@ export function selects({ ids, reason = "" }: Selection, message: ParkedMessage<
 export async function triage(bus: Bus, flags: PublisherFlags): Promise<void> {
   const { action, selection, limit, text, file } = flags;
   const queue = bus.queue(flags.queue!.name, { codec: asSent });
-  const body = file ? await readFile(file) : text === undefined ? undefined : encode(text);
+  const body = file ? await readFile(file) : text === undefined ? undefined : Buffer.from(text);
   const unseen = new Set(selection.ids);
   const where = (message: ParkedMessage<unknown>) => {
     const chosen = selects(selection, message);
@@ -34,8 +35,4 @@ export async function triage(bus: Bus, flags: PublisherFlags): Promise<void> {
     const narrowed = selection.reason === undefined ? "" : "that reason and ";
     throw new Failure(`No parked message has ${narrowed}the id ${[...unseen].join(" or ")}.`);
   }
-}
-
-function encode(text: string): Uint8Array {
-  return new TextEncoder().encode(text);
 }

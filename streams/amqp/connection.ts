@@ -4,7 +4,7 @@ import { messageOf, WarrenError } from "../support/errors.ts";
 import { abortable } from "../support/time.ts";
 import type { Address } from "./address.ts";
 import { patch, serverVersion, withLastWords } from "./internals.ts";
-import { explain, explainDial, replyText } from "./refusals.ts";
+import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
 
 export type { Channel };
 
@@ -132,7 +132,7 @@ export class Connection {
       return await aside.shared.ask(action, request);
     } catch (error) {
       const reason = aside.open ? undefined : await aside.lost;
-      if ((reason as { code?: number } | undefined)?.code !== 541) throw error;
+      if (replyCode(reason) !== 541) throw error;
       throw new WarrenError("REJECTED", `Cannot ${action}: ${replyText(reason)}`, reason);
     } finally {
       if (aside !== this) await aside.close();

@@ -1,8 +1,9 @@
 import { Buffer } from "node:buffer";
-import { messageOf, WarrenError } from "../support/errors.ts";
+import { invalid, messageOf, WarrenError } from "../support/errors.ts";
 import { abortable, backoffDelay, MAX_DELAY, sleep } from "../support/time.ts";
 import type { Address } from "./address.ts";
 import { Connection, type DialOptions, type Session } from "./connection.ts";
+import { replyCode } from "./refusals.ts";
 
 export interface ReconnectOptions extends DialOptions {
   addresses: Address[];
@@ -106,7 +107,7 @@ export class ReconnectingConnection {
   async #password(address: Address): Promise<string> {
     const password = await this.#options.password?.() ?? address.password;
     if (typeof password === "string") return password;
-    throw new WarrenError("INVALID_ARGUMENT", "The password function must give a string.");
+    throw invalid("The password function must give a string.");
   }
 
   /** Asks for a new token each time that half of the old one's remaining life has passed. */
@@ -136,7 +137,7 @@ export class ReconnectingConnection {
     connection.lost.then((error) => {
       this.#channelLimit = connection.channelLimit;
       // If something that Warren does makes the broker hang up, it must not do it ten times a second.
-      const hungUp = Number((error as { code?: unknown } | undefined)?.code) >= 500;
+      const hungUp = Number(replyCode(error)) >= 500;
       this.#shortLived = hungUp && performance.now() - adoptedAt < 5000 ? this.#shortLived + 1 : 0;
       this.#redial(error);
     });

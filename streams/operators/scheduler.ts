@@ -5,7 +5,7 @@
 //      └───────────┴───────────────────────────────┘
 //
 // An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
-import { Claim } from "../flow/claim.ts";
+import { Claim, NONE } from "../flow/claim.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
 import { claimAt } from "../flow/emission.ts";
 import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../flow/hold.ts";
@@ -32,7 +32,6 @@ interface Policy<T> {
 
 /** How many values may wait where no window bounds them. */
 const MAX_WAITING = 100_000;
-const NONE: never[] = [];
 
 export function schedule<T, R>(
   policy: Policy<T>,

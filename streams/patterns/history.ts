@@ -140,7 +140,7 @@ async function probe(
         offset = offsetOf(message as unknown as RawMessage);
       }
     }, { arguments: { "x-stream-offset": position(at) } });
-    // Messages are sent before the answer to a later request, unless the stream is on another node.
+    // Messages mostly come before the answer to a later request. If none has, it waits a little.
     await channel.prefetch(1);
     for (let waited = 0; offset === undefined && waited < 100; waited += 20) await sleep(20);
   }).finally(() => session.close());

@@ -43,7 +43,7 @@ export function renewalOf(queue: string, raw: RawMessage): Payload {
 export function sendCopy(
   outbox: Outbox,
   to: Destination,
-  copy: Payload | Promise<Payload>,
+  copy: Payload,
   { hold, delay = 0 }: { hold?: Hold; delay?: number } = {},
 ): Promise<void> {
   return new Promise((resolve, reject) => {

@@ -6,7 +6,6 @@ import { Observable as ObservableClass } from "rxjs/internal/Observable";
 export { asyncScheduler } from "rxjs/internal/scheduler/async";
 export { Subject } from "rxjs/internal/Subject";
 export { Subscriber } from "rxjs/internal/Subscriber";
-export { Subscription } from "rxjs/internal/Subscription";
 export { isObservable } from "rxjs/internal/util/isObservable";
 
 /** @internal */
@@ -17,3 +16,5 @@ export type Observable<T> = rx.Observable<T>;
 export type Observer<T> = rx.Observer<T>;
 /** @internal */
 export type OperatorFunction<T, R> = rx.OperatorFunction<T, R>;
+/** @internal */
+export type Subscription = rx.Subscription;
