@@ -3,9 +3,8 @@ import { inspect } from "node:util";
 import { firstValueFrom } from "rxjs";
 import { connect } from "@warren/rx";
 import { freePort } from "../tools/broker/mod.ts";
-import { loopbackAddresses } from "../tools/broker/ports.ts";
 import { open, unique } from "./support/broker.ts";
-import { makeAuthority } from "./support/certificates.ts";
+import { makeAuthority, tlsConfig } from "./support/certificates.ts";
 import { bodies, collect, rejects, until } from "./support/helpers.ts";
 import { privateBroker } from "./support/private_broker.ts";
 import { makeToken, TOKEN_CONFIG, trustTokens } from "./support/tokens.ts";
@@ -19,11 +18,7 @@ const broker = await privateBroker({
   // The common name of the client's certificate, and the only user who may enter this vhost.
   users: [{ name: "ours client", vhost: "certified" }],
   config: [
-    ...loopbackAddresses().map((address, n) => `listeners.ssl.${n + 1} = ${address}:${tlsPort}`),
-    `ssl_options.cacertfile = ${ca.certFile}`,
-    `ssl_options.certfile = ${server.certFile}`,
-    `ssl_options.keyfile = ${server.keyFile}`,
-    "ssl_options.verify = verify_peer",
+    ...tlsConfig(tlsPort, { ca, server }),
     "ssl_options.fail_if_no_peer_cert = true",
     "ssl_cert_login_from = common_name",
     "auth_mechanisms.1 = PLAIN",

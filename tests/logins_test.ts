@@ -5,7 +5,7 @@ import { connect } from "@warren/rx";
 import { freePort } from "../tools/broker/mod.ts";
 import { loopbackAddresses } from "../tools/broker/ports.ts";
 import { open, unique } from "./support/broker.ts";
-import { makeAuthority } from "./support/certificates.ts";
+import { makeAuthority, tlsConfig } from "./support/certificates.ts";
 import { rejects, until } from "./support/helpers.ts";
 import { privateBroker } from "./support/private_broker.ts";
 
@@ -25,11 +25,7 @@ const broker = await privateBroker({
     { name: "rotated", password: SECRET },
   ],
   config: [
-    ...loopbackAddresses().map((address, n) => `listeners.ssl.${n + 1} = ${address}:${tlsPort}`),
-    `ssl_options.cacertfile = ${ours.ca.certFile}`,
-    `ssl_options.certfile = ${ours.server.certFile}`,
-    `ssl_options.keyfile = ${ours.server.keyFile}`,
-    "ssl_options.verify = verify_peer",
+    ...tlsConfig(tlsPort, ours),
     "ssl_options.fail_if_no_peer_cert = true",
   ],
 });

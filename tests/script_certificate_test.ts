@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import { freePort } from "../tools/broker/mod.ts";
-import { loopbackAddresses } from "../tools/broker/ports.ts";
-import { makeAuthority } from "./support/certificates.ts";
+import { makeAuthority, tlsConfig } from "./support/certificates.ts";
 import { privateBroker } from "./support/private_broker.ts";
 import { fails, follow, publish, subscribe, succeeds } from "./support/scripts.ts";
 
@@ -13,11 +12,7 @@ await privateBroker({
   // The common name of the client's certificate, and the only user who may enter this vhost.
   users: [{ name: "ours client", vhost: "certified" }],
   config: [
-    ...loopbackAddresses().map((address, n) => `listeners.ssl.${n + 1} = ${address}:${port}`),
-    `ssl_options.cacertfile = ${ca.certFile}`,
-    `ssl_options.certfile = ${server.certFile}`,
-    `ssl_options.keyfile = ${server.keyFile}`,
-    "ssl_options.verify = verify_peer",
+    ...tlsConfig(port, { ca, server }),
     "ssl_cert_login_from = common_name",
     "auth_mechanisms.1 = PLAIN",
     "auth_mechanisms.2 = EXTERNAL",

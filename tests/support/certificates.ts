@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
+import { loopbackAddresses } from "../../tools/broker/ports.ts";
 import { start } from "./process.ts";
 
 /**
@@ -24,4 +25,15 @@ export async function makeAuthority(folder, name) {
   const server = await issue("server", ca, "subjectAltName=DNS:localhost");
   const client = await issue("client", ca, "extendedKeyUsage=clientAuth");
   return { ca, server, client };
+}
+
+/** The lines of `rabbitmq.conf` for a TLS listener that verifies the certificates of clients. */
+export function tlsConfig(port, { ca, server }) {
+  return [
+    ...loopbackAddresses().map((address, n) => `listeners.ssl.${n + 1} = ${address}:${port}`),
+    `ssl_options.cacertfile = ${ca.certFile}`,
+    `ssl_options.certfile = ${server.certFile}`,
+    `ssl_options.keyfile = ${server.keyFile}`,
+    "ssl_options.verify = verify_peer",
+  ];
 }
