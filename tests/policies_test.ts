@@ -91,6 +91,16 @@ for (const limit of [5, 1]) {
   });
 }
 
+Deno.test("under a delivery limit, short looks at a deep parked queue cost no message", async () => {
+  await using bus = await connect();
+  const queue = bus.queue(unique("limit1"));
+  await fillParked(bus, queue, numbers(1100));
+  for (const look of numbers(5, 1)) {
+    assert.deepEqual(bodies(await queue.parked({ limit: 10 })), numbers(10), `look ${look}`);
+  }
+  assert.deepEqual(bodies(await queue.parked()), numbers(1100));
+});
+
 Deno.test("under a delivery limit, the messages that unpark passes over stay parked", async () => {
   await using bus = await connect();
   const queue = bus.queue(unique("limit5"));
