@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
 import { filter, firstValueFrom, map, merge } from "rxjs";
 import { handle, json } from "@warren/rx";
-import { open, otherClient, unique, url } from "./support/broker.ts";
+import { open, otherClient, port, unique, url } from "./support/broker.ts";
 import { all, bodies, collect, depthBecomes, fill, numbers } from "./support/helpers.ts";
 import { rejects, sorted, takeFrom, until } from "./support/helpers.ts";
 import { program } from "./support/process.ts";
+import { startProxy } from "./support/proxy.ts";
+import { startWiretap } from "./support/wiretap.ts";
 
 Deno.test("three subscribers each get their own copy", async () => {
   const name = unique("news");
@@ -240,6 +242,22 @@ Deno.test("a listener that leaves before it is bound leaves no queue behind", as
   await until(async () => !(await exchange.publish("anyone?")).routed);
   assert.deepEqual(bus.seen, []);
 });
+
+for (const method of ["queue.declare", "queue.bind", "basic.qos", "basic.consume"]) {
+  Deno.test(`a listener that leaves during ${method} leaves no queue behind`, async () => {
+    await using proxy = await startProxy(port);
+    await using tap = await startWiretap(Number(new URL(proxy.url).port));
+    await using bus = await open({}, tap.url);
+    const exchange = bus.fanout(unique("news"));
+    proxy.delay(25);
+    const subscription = exchange.listen().subscribe();
+    await until(() => tap.sentOf(method).length > 0);
+    subscription.unsubscribe();
+    await until(() => bus.stats().subscriptions === 0);
+    await until(async () => !(await exchange.publish("anyone?")).routed, 5000);
+    assert.deepEqual(bus.seen, []);
+  });
+}
 
 Deno.test("a name with a line break, as read from a file, is the same as one without", async () => {
   await using bus = await open();

@@ -183,7 +183,6 @@ export class Subscription {
         failures = 0;
         throw await abortable(channel.ended, signal);
       } catch (error) {
-        // Closing a channel doesn't delete a temporary queue that never had a consumer.
         if (!this.channel || this.channel.lost) await this.#abandon(session);
         if (signal.aborted) break;
         if (session!.connection.open) this.#bound.resolve();
@@ -248,18 +247,24 @@ export class Subscription {
         ? isStream(queue.name)
         : explain(error, `consume from queue ${quote(queue.name)}`);
     });
-    if (this.state !== "draining") this.state = "running";
+    if (this.state === "draining") await this.#deleteTemporary(session);
+    else this.state = "running";
     this.#started.resolve();
     return channel;
   }
 
   async #abandon(session: Session | undefined): Promise<void> {
-    const queue = this.attached?.queue.name;
+    const deleted = this.#deleteTemporary(session);
     this.attached = undefined;
-    if (queue?.startsWith("amq.gen-") && !this.#kind.durable) {
-      await session?.ask("delete a temporary queue", (it) => it.deleteQueue(queue)).catch(() => {});
-    }
+    await deleted;
     await session?.close();
+  }
+
+  /** Closing a channel doesn't delete a temporary queue that never had a consumer. */
+  async #deleteTemporary(session: Session | undefined): Promise<void> {
+    const queue = this.attached?.queue.name;
+    if (!queue?.startsWith("amq.gen-") || this.#kind.durable) return;
+    await session?.ask("delete a temporary queue", (it) => it.deleteQueue(queue)).catch(() => {});
   }
 
   #review(): void {
