@@ -138,8 +138,8 @@ for (const [limit, count, options] of channelLimits) {
     const listeners = [];
     for (const _ of numbers(count)) {
       listeners.push(watch(news.listen()));
-      // An old broker counts a user's channels too late to refuse any of a burst.
-      if (olderThan("3.13")) await bus.ready().catch(() => {});
+      // The broker counts a user's channels late, so it may let a whole burst through.
+      if (options.username) await bus.ready().catch(() => {});
     }
     const survivors = () => listeners.filter(({ error }) => !error);
     const allHeard = (body) => survivors().every(({ values }) => bodies(values).includes(body));
