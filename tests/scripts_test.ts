@@ -42,7 +42,9 @@ Deno.test("piped lines come back the same, with one summary", async () => {
   ]);
   assert.deepEqual([sent.code, sent.out], [0, ""]);
   assert.match(sent.err, /^(.*Created queue.*\n)? \[\*\] Sent 100000 messages\.\n$/);
-  assert.ok(got.code === 0 && got.out === input);
+  assert.equal(got.code, 0, got.err);
+  assert.equal(lines(got.out).findIndex((line, i) => line !== `${i + 1}`), -1);
+  assert.equal(got.out.length, input.length);
 });
 
 Deno.test("CRLF, a BOM, blank lines and no final newline behave as clean input does", async () => {

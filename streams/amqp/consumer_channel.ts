@@ -20,6 +20,13 @@ export const SETTLE_TIME = 100;
 /** The most milliseconds that a settlement waits for others to share its frame. */
 const MAX_GATHERING = 5;
 
+/** A cancelled consumer's messages in flight keep their order if they are no more than this. */
+const FEW = 32;
+/** A consumer that has been sent this many messages is busy. */
+const MANY = 128;
+/** For this many milliseconds, a busy queue's silence may only mean that its disk is slow. */
+const MAX_STALL = 1000;
+
 /** What the channel asks of its subscription. */
 export interface Demand {
   /** The prefetch to have, given the one that it has. */
@@ -61,6 +68,8 @@ export class ConsumerChannel {
   #recalling = false;
   #cancelled: Error | undefined;
   #lastSingleAt = -Infinity;
+  /** When many messages last came, or were asked for. */
+  #busyAt = -Infinity;
 
   constructor(channel: Channel, options: ConsumerOptions, demand: Demand) {
     this.#channel = channel;
@@ -142,6 +151,7 @@ export class ConsumerChannel {
   }
 
   #send(): void {
+    if (this.#unsentCredit > FEW) this.#busyAt = performance.now();
     this.#credit += this.#unsentCredit;
     this.#unsentCredit = 0;
     if (!sendSettled(this.#channel, this.batcher)) this.#lastSingleAt = performance.now();
@@ -161,21 +171,17 @@ export class ConsumerChannel {
   async #replaceConsumer(asked: number): Promise<void> {
     const { queue, type } = this.#options;
     const old = this.#consumerTag;
-    for (
-      let before = -1;
-      old && type !== "classic" && this.#credit > 0 && this.#credit !== before;
-    ) {
-      before = this.#credit;
-      await within(20 + 2 * this.roundTrip, this.#arrivals.until(() => this.#credit <= 0));
-    }
+    if (old && type !== "classic" && !await this.#untilStill(asked)) return;
     // Starting the new consumer first saves a round trip, and keeps an auto-delete queue alive.
     const fits = !this.#recalling && this.#demand.wanted() >= asked + this.#credit;
     const keepsOrder = type === "quorum"
       ? this.#credit <= 0 && asked > this.prefetch
       : type !== "stream";
     const overlap = old !== undefined && fits && keepsOrder;
+    // Only the first few of those in flight are surely back before the next consumer starts.
+    const most = type !== "classic" && this.#credit > FEW ? FEW / 2 : Infinity;
     if (!overlap) await this.#cancel();
-    this.prefetch = Math.min(asked, this.#demand.wanted());
+    this.prefetch = Math.min(asked, most, this.#demand.wanted());
     // Its answer also tells that the requeues have gone ahead of whoever consumes next.
     const askedAt = performance.now();
     await this.#channel.prefetch(this.prefetch);
@@ -193,6 +199,19 @@ export class ConsumerChannel {
     if (overlap) this.#channel.cancel(old).catch(() => {});
     this.#consumerTag = consumerTag;
     this.#credit = Math.min(this.#credit, this.prefetch);
+  }
+
+  /** Waits until nothing is in flight. Gives up on growing a consumer that doesn't get full. */
+  async #untilStill(asked: number): Promise<boolean> {
+    while (this.#credit > 0 && !this.lost) {
+      const before = this.#credit;
+      await within(20 + 2 * this.roundTrip, this.#arrivals.until(() => this.#credit <= 0));
+      if (this.#credit !== before) continue;
+      const mayBeStalled = performance.now() - this.#busyAt < MAX_STALL;
+      if (!mayBeStalled || this.#demand.wanted() === 0) break;
+      if (asked > this.prefetch) return false;
+    }
+    return true;
   }
 
   async #cancel(): Promise<void> {
@@ -213,6 +232,7 @@ export class ConsumerChannel {
     }
     this.#credit--;
     this.batcher.open(this.#lastTag = message.fields.deliveryTag, turnTime());
+    if (this.#lastTag % MANY === 0) this.#busyAt = turnTime();
     if (this.#recalling) this.settle(this.#lastTag, "return");
     else this.#demand.deliver(message as unknown as RawMessage);
     this.#arrivals.check();
