@@ -98,6 +98,7 @@ export class Bus implements AsyncDisposable {
       warnOnce: (message) => warned.has(message) || (warned.add(message), warn(message)),
       bound: (name) => upkeep.bound(name),
       returned: (queue) => this.#subscriptions.returned(queue),
+      resumed: () => this.#subscriptions.resumed(),
       register: (subscription) => {
         this.#subscriptions.add(subscription);
         const { name, exchange = name } = subscription.wiring;

@@ -10,6 +10,9 @@ import { olderThan } from "./support/version.ts";
 const FRAME_MAX = 8192;
 const deniable = { ignore: olderThan("3.13") };
 
+/** Each burst has its own user, since the broker counts a user's channels for a while after. */
+const HASTY_USERS = numbers(12).map((n) => `hasty${n}`);
+
 const broker = await privateBroker({
   config: [
     `frame_max = ${FRAME_MAX}`,
@@ -17,7 +20,7 @@ const broker = await privateBroker({
     ...deniable.ignore ? [] : ["deprecated_features.permit.transient_nonexcl_queues = false"],
   ],
   users: [
-    { name: "frugal", limits: { "max-channels": 10 } },
+    ...["frugal", ...HASTY_USERS].map((name) => ({ name, limits: { "max-channels": 10 } })),
     { name: "barred", limits: { "max-connections": 0 } },
   ],
   vhosts: [{ name: "full" }],
@@ -165,6 +168,26 @@ for (const [limit, count, options] of channelLimits) {
     }
   });
 }
+
+Deno.test("a burst beyond a user's max-channels spares those that fit, and those that ran", async () => {
+  for (const username of HASTY_USERS) {
+    await using bus = await openBus(login(username));
+    const news = bus.fanout(unique("news"));
+    const earlier = numbers(2).map(() => watch(news.listen()));
+    await bus.ready();
+    const burst = numbers(20).map(() => watch(news.listen()));
+    await bus.ready().catch(() => {});
+    const failed = burst.filter(({ error }) => error);
+    assert.ok(failed.length <= 16, `${failed.length} of 20 failed.`);
+    for (const { error } of failed) assert.match(error.message, /no more channels/);
+    const hears = ({ values }) => values.length > 0;
+    await until(async () => {
+      await news.publish("hello");
+      return earlier.every(hears) && burst.filter(hears).length >= 4;
+    });
+    assert.ok(bus.saw("disconnected").length <= 4, "The bus reconnects again and again.");
+  }
+});
 
 for (const [whose, path, options] of [["a vhost", "/full", {}], ["a user", "", login("barred")]]) {
   Deno.test(`the connection limit of ${whose} is reported as a limit`, async () => {

@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 import { type Channel, type ChannelModel, connect, credentials } from "amqplib";
 import { messageOf, WarrenError } from "../support/errors.ts";
-import { abortable } from "../support/time.ts";
+import { abortable, Turns } from "../support/time.ts";
 import type { Address } from "./address.ts";
 import { patch, serverVersion, withLastWords } from "./internals.ts";
 import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
@@ -34,10 +34,14 @@ export class Connection {
   /** Why the broker has stopped reading, during an alarm. */
   blocked: string | undefined;
   onBlocked = (): void => {};
-  /** How many channels the broker has shown that it allows, and until when to believe that. */
+  /**
+   * How many channels the broker has shown that it allows, and until when to believe that. It shows
+   * the number only by refusing a channel that was opened alone.
+   */
   channelLimit = { count: Infinity, until: 0 };
   #channels = 0;
   #opening = 0;
+  #turns = new Turns();
   #model: ChannelModel;
   #socket: AbortController;
 
@@ -88,7 +92,8 @@ export class Connection {
     model.on("blocked", block).on("unblocked", block).on("error", (error) => {
       // A channel too many closes the whole connection, so the next one must not try that again.
       if (!/number of channels|channel limit/.test(messageOf(error))) return;
-      this.channelLimit = { count: this.#channels, until: performance.now() + 60_000 };
+      const count = this.#opening === 1 ? this.#channels : Infinity;
+      this.channelLimit = { count, until: performance.now() + 60_000 };
     });
     this.lost = new Promise((resolve) =>
       model.on("close", (error) => {
@@ -106,18 +111,26 @@ export class Connection {
     return hasMajor > major || (hasMajor === major && hasMinor >= minor);
   }
 
-  async channel({ confirm = false } = {}): Promise<Channel> {
+  /** Whether the broker has lately refused a channel, so that they are opened one at a time. */
+  get rationed(): boolean {
+    return performance.now() < this.channelLimit.until;
+  }
+
+  channel({ confirm = false } = {}): Promise<Channel> {
+    return this.rationed ? this.#turns.take("", () => this.#open(confirm)) : this.#open(confirm);
+  }
+
+  async #open(confirm: boolean): Promise<Channel> {
     const known = this.channelLimit;
-    if (this.#channels + this.#opening >= known.count && performance.now() < known.until) {
-      throw noMoreChannels();
-    }
+    if (this.rationed && this.#channels >= known.count) throw noMoreChannels();
     this.#opening++;
     try {
       const channel = await this.#model[confirm ? "createConfirmChannel" : "createChannel"]();
       this.#channels++;
       return channel.on("error", () => {}).on("close", () => this.#channels--);
     } catch (error) {
-      const tooMany = this.channelLimit !== known || /No channels left/.test(messageOf(error));
+      const refused = this.channelLimit !== known && this.channelLimit.count < Infinity;
+      const tooMany = refused || /No channels left/.test(messageOf(error));
       throw tooMany ? noMoreChannels(error) : error;
     } finally {
       this.#opening--;

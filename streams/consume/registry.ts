@@ -69,6 +69,10 @@ export class Registry {
     return Promise.all(stopped.map((it) => it.channel?.flushed()));
   }
 
+  resumed(): Promise<unknown> {
+    return Promise.all([...this.active].map((it) => it.state === "recovering" && it.bound));
+  }
+
   /** A failure counts until the name is subscribed to again. RxJS's `timeout()` is a way to stop. */
   #failureOf(subscription: Subscription): { error: unknown } | undefined {
     const { failure } = subscription;

@@ -44,6 +44,8 @@ export interface Subscribing {
   register(subscription: Subscription): void;
   /** Resolves when what earlier subscriptions to a queue didn't use is back in it. */
   returned(queue: string): Promise<unknown>;
+  /** Resolves when those that are recovering have had their chance of a channel. */
+  resumed(): Promise<unknown>;
 }
 
 /** What a subscription needs on the broker. */
@@ -214,6 +216,7 @@ export class Subscription {
 
   async #attach(session: Session): Promise<ConsumerChannel> {
     const { intake } = this;
+    if (this.state === "starting" && session.connection.rationed) await this.bus.resumed();
     const queue = await this.wiring.declare(session);
     this.attached = { connection: session.connection, queue };
     if (this.state === "starting") this.soundAt = new Date();
