@@ -2,15 +2,15 @@
 import type { Session } from "./amqp/connection.ts";
 import { parkedSpec, type QueueSpec } from "./amqp/declarations.ts";
 import { countsOf, exists, notFound, parksByItself } from "./amqp/topology.ts";
-import { browse, type Look, type Renewal, type Take } from "./consume/browse.ts";
+import { browse, type Renewal, type Take } from "./consume/browse.ts";
 import { checkParked } from "./consume/parking.ts";
 import type { RawMessage } from "./message/raw.ts";
 import type { Parts } from "./parts.ts";
-import { canPublish, renewalOf, sendCopy, toQueue } from "./publish/copy.ts";
+import { obstacleToPublishing, renewalOf, sendCopy, toQueue } from "./publish/copy.ts";
 import { quote, WarrenError } from "./support/errors.ts";
 
-/** `"parked"` is a look at the queue's parked queue. */
-export type Purpose = "peek" | "move" | "parked";
+/** A peek puts messages back, a move publishes them, and a discard does neither. */
+export type Purpose = "peek" | "move" | "discard";
 
 /** Returns false once it has seen enough. */
 export type Visit = (raw: RawMessage, take: Take, depth: number) => Promise<boolean>;
@@ -18,30 +18,47 @@ export type Visit = (raw: RawMessage, take: Take, depth: number) => Promise<bool
 /** Below this delivery limit, ordinary looking would use up much of what a message's handlers need. */
 const AMPLE_LIMIT = 100;
 
+/** For how many milliseconds a peek waits to learn that it can publish. */
+const PATIENCE = 5000;
+
+/** Looks at `owner`, or with `parked`, at its parked queue. */
 export function lookAt(
   bus: Parts,
   owner: QueueSpec,
-  purpose: Purpose,
+  { parked = false, purpose }: { parked?: boolean; purpose: Purpose },
   visit: Visit,
 ): Promise<void> {
-  const spec = purpose === "parked" ? parkedSpec(owner.name) : owner;
+  const spec = parked ? parkedSpec(owner.name) : owner;
+  const reconnect = () => bus.link.run((session) => Promise.resolve(session.connection));
   return bus.looks.take(spec.name, async () => {
     const look = await bus.link.run(async (session) => {
       const depth = (await countsOf(session, spec.name))?.messageCount;
       if (depth === undefined) {
-        if (spec === owner || !await exists(session, "Queue", owner.name)) {
+        if (!parked || !await exists(session, "Queue", owner.name)) {
           throw notFound("Queue", owner.name);
         }
         await bus.topology.restoreParked(session, await bus.topology.inspectQueue(session, owner));
       }
-      if (!depth && purpose !== "peek") return undefined;
-      const renewal = await renewalFor(bus, session, spec, purpose);
+      if (!depth && (parked || purpose !== "peek")) return undefined;
+      const renewal = await renewalFor(bus, session, spec, parked, purpose);
       return { connection: session.connection, queue: spec.name, depth: depth!, renewal };
     });
-    if (look) {
-      await browse({ ...look, visit: (raw, take) => visit(raw, take, look.depth) } satisfies Look);
+    if (!look) return;
+    const { connection, depth, renewal } = look;
+    if (renewal && !renewal.live && purpose !== "discard" && !connection.isAtLeast(4, 3)) {
+      await checkRenewable(bus, spec.name, purpose === "peek" ? PATIENCE : undefined);
     }
+    await browse({ ...look, reconnect, visit: (raw, take) => visit(raw, take, depth) });
   });
+}
+
+/** Nothing but a copy can save a parked message that a policy's delivery limit makes the queue drop. */
+async function checkRenewable({ outbox }: Parts, queue: string, patience?: number): Promise<void> {
+  const obstacle = await obstacleToPublishing(outbox, patience);
+  if (!obstacle) return;
+  const message = `Cannot look at queue ${quote(queue)}: a policy's delivery limit could drop ` +
+    `what is looked at, and Warren couldn't send it again. ${obstacle.message}`;
+  throw new WarrenError(obstacle.code, message, obstacle);
 }
 
 /** How to keep a queue's count of deliveries from costing a message. It throws if nothing can. */
@@ -49,14 +66,14 @@ async function renewalFor(
   { topology, outbox, ...bus }: Parts,
   session: Session,
   spec: QueueSpec,
+  parked: boolean,
   purpose: Purpose,
 ): Promise<Renewal | undefined> {
   const { name } = spec;
   const likely = name.endsWith(".parked") ? parkedSpec(name.slice(0, -".parked".length)) : spec;
   const found = await topology.inspectQueue(session, likely);
   const { "x-queue-type": type, "x-delivery-limit": limit = 20 } = found.settings ?? {};
-  const isParked = purpose === "parked" ||
-    limit === likely.arguments["x-delivery-limit"] && likely !== spec;
+  const isParked = parked || limit === likely.arguments["x-delivery-limit"] && likely !== spec;
   const refuse = (why: string) =>
     new WarrenError("REJECTED", `Cannot look at queue ${quote(name)}: ${why}.`);
   if (type === "stream") throw refuse("it is a stream. Use bus.stream(name).read({ from })");
@@ -74,7 +91,7 @@ async function renewalFor(
   return {
     dueAt: isParked ? Infinity : Math.max(1, Math.floor(Number(limit) / 2)),
     live: !isParked,
-    possible: () => canPublish(outbox),
+    possible: async () => !await obstacleToPublishing(outbox, PATIENCE),
     copy: (raw) => sendCopy(outbox, to, renewalOf(name, raw)),
   };
 }

@@ -4,7 +4,7 @@ import type { Take } from "./consume/browse.ts";
 import type { SourceOptions } from "./consume/intake.ts";
 import { FORGIVEN, ParkedMessage } from "./consume/parking.ts";
 import { consumeQueue, queueDestination } from "./durable.ts";
-import { lookAt, type Purpose, type Visit } from "./look.ts";
+import { lookAt, type Purpose } from "./look.ts";
 import { asSent, type AsyncCodec, codecFor, encode } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import { type Delivery, Message } from "./message/message.ts";
@@ -111,7 +111,7 @@ export class Queue<T> extends Target<T> {
   async peek({ limit = 10 }: { limit?: number } = {}): Promise<Message<T | Uint8Array>[]> {
     checkIntegers({ limit }, 1);
     const messages: Message<T>[] = [];
-    await this.#look("peek", async (raw) => {
+    await lookAt(this.#bus, this.#spec, { purpose: "peek" }, async (raw) => {
       const [body, envelope] = await this.#decoder.show(raw);
       return messages.push(new Message(body as T, envelope)) < limit;
     });
@@ -129,7 +129,7 @@ export class Queue<T> extends Target<T> {
       throw invalid(`Cannot move queue ${quote(this.name)} to itself.`);
     }
     let [sent, moved] = [0, 0];
-    await this.#look("move", async (raw, take, depth) => {
+    await lookAt(this.#bus, this.#spec, { purpose: "move" }, async (raw, take, depth) => {
       const value = new Message(new Uint8Array(raw.content), { raw, codec: asSent });
       const order = {
         to: destinationOf(target),
@@ -149,17 +149,17 @@ export class Queue<T> extends Target<T> {
     return moved;
   }
 
-  /** Lists parked messages, oldest first, and leaves them parked. */
+  /** Lists parked messages, oldest first, and leaves them parked. It must be able to publish. */
   async parked({ limit = Infinity }: { limit?: number } = {}): Promise<ParkedMessage<T>[]> {
     const messages: ParkedMessage<T>[] = [];
-    await this.#eachParked({ limit }, (message) => void messages.push(message));
+    await this.#eachParked("peek", { limit }, (message) => void messages.push(message));
     return messages;
   }
 
   /** Returns the messages that are parked now to this queue alone, and gives their number. */
   unpark({ mend, ...selection }: UnparkOptions<T> = {}): Promise<number> {
     const to = queueDestination(this.#bus, this.#spec);
-    return this.#eachParked(selection, async (message, raw, take) => {
+    return this.#eachParked("move", selection, async (message, raw, take) => {
       const copy = copyFor(this.name, raw, FORGIVEN);
       if (mend) {
         const body = await mend(message);
@@ -176,7 +176,9 @@ export class Queue<T> extends Target<T> {
 
   /** Deletes messages that are parked now, and gives their number. */
   discard(selection: DiscardOptions<T> = {}): Promise<number> {
-    return this.#eachParked(selection, (_message, _raw, take) => take(Promise.resolve()));
+    // What `where` passes over goes back.
+    const purpose = selection.where ? "peek" : "discard";
+    return this.#eachParked(purpose, selection, (_message, _raw, take) => take(Promise.resolve()));
   }
 
   /**
@@ -201,12 +203,13 @@ export class Queue<T> extends Target<T> {
   }
 
   async #eachParked(
+    purpose: Purpose,
     { limit = Infinity, where }: DiscardOptions<T>,
     act: (message: ParkedMessage<T>, raw: RawMessage, take: Take) => unknown,
   ): Promise<number> {
     checkIntegers({ limit }, 1);
     let count = 0;
-    await this.#look("parked", async (raw, take) => {
+    await lookAt(this.#bus, this.#spec, { parked: true, purpose }, async (raw, take) => {
       const [body, envelope] = await this.#decoder.show(raw);
       const message = new ParkedMessage(body as T, envelope);
       if (where && !where(message)) return true;
@@ -214,9 +217,5 @@ export class Queue<T> extends Target<T> {
       return ++count < limit;
     });
     return count;
-  }
-
-  #look(purpose: Purpose, visit: Visit): Promise<void> {
-    return lookAt(this.#bus, this.#spec, purpose, visit);
   }
 }

@@ -1,9 +1,11 @@
 import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
 import { handle } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
 import { all, bodies, depthBecomes, fill, numbers, sorted } from "./support/helpers.ts";
-import { takeFrom, until } from "./support/helpers.ts";
+import { rejects, takeFrom, until } from "./support/helpers.ts";
 import { privateBroker } from "./support/private_broker.ts";
+import { startProxy } from "./support/proxy.ts";
 import { drain, fillForeign, fillParked, QUORUM } from "./support/queues.ts";
 import { olderThan } from "./support/version.ts";
 
@@ -12,8 +14,10 @@ const broker = await privateBroker({
   policies: [
     { name: "limit5", pattern: "^limit5", definition: { "delivery-limit": 5 } },
     { name: "limit1", pattern: "^limit1", definition: { "delivery-limit": 1 } },
+    { name: "limit0", pattern: "^limit0", definition: { "delivery-limit": 0 } },
     { name: "short", pattern: "^short", definition: { "max-length": 10 } },
   ],
+  users: [{ name: "reader", configure: "^$", write: "^$" }],
   vhosts: [{
     name: "replicated",
     default_queue_type: "quorum",
@@ -77,7 +81,7 @@ function commandIn(sentence) {
   return words.slice(0, end);
 }
 
-for (const limit of [5, 1]) {
+for (const limit of [5, 1, 0]) {
   Deno.test(`under a delivery limit of ${limit}, looking at parked messages costs none`, async () => {
     await using bus = await connect();
     const queue = bus.queue(unique(`limit${limit}`));
@@ -99,6 +103,55 @@ Deno.test("under a delivery limit, short looks at a deep parked queue cost no me
     assert.deepEqual(bodies(await queue.parked({ limit: 10 })), numbers(10), `look ${look}`);
   }
   assert.deepEqual(bodies(await queue.parked()), numbers(1100));
+});
+
+Deno.test("messages that are parked during a look don't hide those that the broker drops", async () => {
+  await using bus = await connect(), other = await otherClient(broker.url);
+  const queue = bus.queue(unique("limit1"));
+  await fillParked(bus, queue, numbers(1100));
+  await queue.parked({ limit: 10 });
+  const late = () => other.sendToQueue(`${queue.name}.parked`, Buffer.from("late"));
+  const parking = setInterval(late, 50);
+  await queue.parked({ limit: 10 }).finally(() => clearInterval(parking));
+  const early = bodies(await queue.parked()).filter((body) => typeof body === "number");
+  assert.deepEqual(early, numbers(1100));
+});
+
+Deno.test("under a delivery limit, a look that loses its connection costs no message", async () => {
+  await using proxy = await startProxy(Number(new URL(broker.url).port));
+  await using bus = await connect(), cutOff = await open({}, proxy.url);
+  const queue = bus.queue(unique("limit1"));
+  await fillParked(bus, queue, numbers(20));
+  await queue.parked();
+  const where = (m) => void (m.body === 9 && proxy.cut());
+  await rejects(cutOff.queue(queue.name).discard({ where }), "UNREACHABLE");
+  assert.deepEqual(bodies(await queue.parked()), numbers(20));
+});
+
+Deno.test("a user who couldn't put parked messages back may not look at them", async () => {
+  await using bus = await connect();
+  await using reader = await connect({ username: "reader", password: "secret" });
+  const queue = bus.queue(unique("limit1"));
+  await fillParked(bus, queue, numbers(4));
+  for (const look of ["parked", "unpark", "parked"]) {
+    await rejects(reader.queue(queue.name)[look](), "FORBIDDEN", /Cannot look.*amq\.default/);
+  }
+  assert.deepEqual(bodies(await queue.parked()), numbers(4));
+});
+
+Deno.test("during an alarm, a look at parked messages is refused, and discarding works", async () => {
+  await using bus = await connect();
+  const queue = bus.queue(unique("limit1"));
+  await fillParked(bus, queue, numbers(4));
+  await broker.ctl("set_vm_memory_high_watermark", "absolute", "1MB");
+  try {
+    await rejects(queue.parked(), "REJECTED", /Cannot look.*alarm/);
+    assert.equal(await queue.discard({ limit: 1 }), 1);
+  } finally {
+    await broker.ctl("set_vm_memory_high_watermark", "0.6");
+  }
+  await until(() => bus.state === "connected");
+  assert.deepEqual(bodies(await queue.parked()), numbers(3, 1));
 });
 
 Deno.test("under a delivery limit, the messages that unpark passes over stay parked", async () => {

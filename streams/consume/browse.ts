@@ -3,7 +3,8 @@
 // The others go back. A quorum queue counts that as a delivery, drops a message past a limit that a
 // policy can set unseen, and serves returned messages first, in the order of their return. So where
 // going back could cost a message or its place, the whole queue is renewed instead: each message
-// is copied to the back, and acknowledged once the copy is confirmed.
+// is copied to the back, and acknowledged once the copy is confirmed. A deep parked queue would take
+// too long, so its messages are kept in memory until they are seen to be back.
 import { AckBatcher } from "../amqp/ack_batcher.ts";
 import type { Channel, Connection } from "../amqp/connection.ts";
 import { sendSettled, SETTLE_TIME } from "../amqp/consumer_channel.ts";
@@ -19,6 +20,8 @@ export type Take = (copied: Promise<unknown>) => void;
 
 export interface Look {
   connection: Connection;
+  /** The connection to tidy up on, if that one is lost. */
+  reconnect(): Promise<Connection>;
   queue: string;
   /** How many messages the queue had at the start. No more than that are looked at. */
   depth: number;
@@ -43,17 +46,35 @@ const QUIET_TIME = 100;
 const MAX_PENDING = 100;
 /** A quorum queue shuffles fetched messages if many more than this go back at once. */
 const RETURNED_AT_ONCE = 25;
+/** How often to return messages to a queue so busy that their return can't be seen. */
+const MAX_RETURNS = 10;
 
 export async function browse(look: Look): Promise<void> {
   const action = `read queue ${quote(look.queue)}`;
+  let browser: Browser | undefined;
   try {
-    const browser = new Browser(look, await look.connection.channel());
-    await browser.run().finally(() => browser.close());
+    browser = new Browser(look, await look.connection.channel());
+    await browser.run();
   } catch (error) {
+    if (browser && !look.connection.open) await rescue(look, browser.atStake);
     if (!(error as { code?: unknown })?.code && look.connection.open) throw error;
     const refusal = explain(error, action);
     if (refusal instanceof WarrenError) throw refusal;
     throw new WarrenError("UNREACHABLE", `Cannot ${action}: ${replyText(error)}.`, error);
+  }
+}
+
+/** A lost connection returns what was fetched on it, which the queue counts like any return. */
+async function rescue(look: Look, atStake: RawMessage[]): Promise<void> {
+  if (atStake.length === 0) return;
+  let browser: Browser | undefined;
+  try {
+    const connection = await look.reconnect();
+    browser = new Browser({ ...look, connection }, await connection.channel(), atStake);
+    await browser.recover();
+  } catch {
+    // Whether they are there can't be told, so the copies wait for the broker in the outbox.
+    for (const raw of browser?.atStake ?? atStake) look.renewal!.copy(raw).catch(() => {});
   }
 }
 
@@ -65,14 +86,23 @@ class Browser {
   #unseen: number;
   /** What has been fetched and must stay in the queue, in order. */
   #kept = new Set<RawMessage>();
+  /** What has gone back, and hasn't been seen to be in the queue again. */
+  #returned: RawMessage[];
   #pending: Promise<unknown>[] = [];
   #taken = 0;
   #failure: { error: unknown } | undefined;
 
-  constructor(look: Look, channel: Channel) {
+  constructor(look: Look, channel: Channel, returned: RawMessage[] = []) {
     this.#look = look;
+    this.#returned = returned;
     this.#channel = channel;
     this.#unseen = look.depth;
+  }
+
+  /** The messages that the queue would drop for good, if it dropped any at their return. */
+  get atStake(): RawMessage[] {
+    const { renewal } = this.#look;
+    return renewal && !renewal.live ? [...this.#returned, ...this.#kept] : [];
   }
 
   async run(): Promise<void> {
@@ -84,12 +114,16 @@ class Browser {
       }
     } finally {
       await this.#confirmed();
-      await this.#putBack();
+      await this.#putBack().finally(() => this.#close());
     }
     if (this.#failure) throw this.#failure.error;
   }
 
-  async close(): Promise<void> {
+  async recover(): Promise<void> {
+    await this.#verify().finally(() => this.#close());
+  }
+
+  async #close(): Promise<void> {
     if (this.#taken > 0) await sleep(SETTLE_TIME);
     await this.#channel.close().catch(() => {});
   }
@@ -119,18 +153,18 @@ class Browser {
 
   async #putBack(): Promise<void> {
     const { renewal, depth } = this.#look;
-    if (!renewal || this.#kept.size === 0) return void await this.#return();
+    if (!renewal || this.#kept.size === 0) return await this.#return();
     // Messages go back behind those that an earlier look returned. Fetching those too keeps order.
     for (let last = [...this.#kept].at(-1); last?.fields.redelivered;) last = await this.#fetch();
-    const count = [...this.#kept].reduce((most, raw) => Math.max(most, deliveryCount(raw)), 0);
-    // Once is safe under any limit, which a policy can set unseen.
+    const count = mostDeliveries([...this.#kept]);
+    // Only a limit of 0 drops a message at its first return, which is too rare to renew for.
     const atRisk = count > 0;
     const affordable = depth <= Math.max(SMALL, 10 * this.#kept.size);
     const advisable = affordable && (atRisk || this.#kept.size > SMALL / 10);
     const worthIt = count >= renewal.dueAt || advisable && (!renewal.live || await this.#isQuiet());
     if (worthIt && await renewal.possible()) await this.#renew();
-    const returned = [...this.#kept];
-    if (!await this.#return() && atRisk && !renewal.live) await this.#restore(returned);
+    await this.#return();
+    await this.#verify();
   }
 
   /** Whether nothing has come or gone since the look began, nor does for a moment more. */
@@ -144,16 +178,28 @@ class Browser {
     return (await countsOf(connection.shared, queue))?.messageCount ?? Infinity;
   }
 
-  /** The queue has dropped some of what went back, so that is renewed from memory, with the rest. */
-  async #restore(returned: RawMessage[]): Promise<void> {
-    this.#unseen = await this.#depth();
-    await Promise.all(returned.map((raw) => this.#look.renewal!.copy(raw)));
-    for (let raw; (raw = await this.#fetch()) && returned.some((it) => isSame(it, raw!));) {
-      this.#take(raw, Promise.resolve());
+  /** Looks for what is at stake. What the queue has dropped is renewed from memory, with the rest. */
+  async #verify(): Promise<void> {
+    for (let returns = 1; this.atStake.length > 0; returns++) {
+      await this.#refetch();
+      const renewing = this.#returned.length > 0 || returns === MAX_RETURNS;
+      await Promise.all(this.#returned.map((raw) => this.#look.renewal!.copy(raw)));
+      this.#returned = [];
+      if (renewing) await this.#renew();
+      await this.#return();
+      if (returns > MAX_RETURNS) return;
     }
-    await this.#confirmed();
-    await this.#renew();
-    await this.#return();
+  }
+
+  /** Fetches what was returned, which is at the head if it is anywhere, and one message more. */
+  async #refetch(): Promise<void> {
+    for (let found = 0; found >= 0;) {
+      this.#unseen = 1;
+      const raw = await this.#fetch();
+      this.#unseen = raw?.fields.messageCount ?? 0;
+      found = raw ? this.#returned.findIndex((it) => isSame(it, raw)) : -1;
+      if (found >= 0) this.#returned.splice(found, 1);
+    }
   }
 
   /** All of a batch is fetched before any of it is copied, which makes room in a queue that is full. */
@@ -169,23 +215,32 @@ class Browser {
     this.#failure = failure;
   }
 
-  /** Returns what is kept. Tells whether the queue then had it all back. */
-  async #return(): Promise<boolean> {
-    const kept = [...this.#kept];
+  /** Returns what is kept. If the message with the most deliveries is back, then so are all. */
+  async #return(): Promise<void> {
+    const kept = this.#returned = [...this.#kept];
+    const most = mostDeliveries(kept);
     this.#kept.clear();
-    let allBack = true;
-    while (kept.length > 0) {
-      const some = kept.splice(0, RETURNED_AT_ONCE);
-      const expected = await this.#depth() + some.length;
+    for (let at = 0, patience = 1000; at < kept.length; at += RETURNED_AT_ONCE) {
+      const some = kept.slice(at, at + RETURNED_AT_ONCE);
+      const before = await this.#depth();
       for (const raw of some) this.#batcher.finish(raw.fields.deliveryTag, "return");
       sendSettled(this.#channel, this.#batcher);
       // The queue takes messages back in its own time, and the next look must find them there.
-      const deadline: number = performance.now() + (allBack ? 1000 : 50);
-      while (await this.#depth() < expected && performance.now() < deadline) await sleep(2);
-      allBack &&= performance.now() < deadline;
+      const deadline = performance.now() + patience;
+      let [rise, firstRise] = [0, 0];
+      for (; rise < some.length && performance.now() < deadline; firstRise ||= rise) {
+        await sleep(1);
+        rise = await this.#depth() - before;
+      }
+      if (rise < some.length) patience = 50;
+      // A rise by steps could be newly parked messages, in the place of dropped ones.
+      if (firstRise === some.length && mostDeliveries(some) === most) this.#returned = [];
     }
-    return allBack;
   }
+}
+
+function mostDeliveries(messages: RawMessage[]): number {
+  return messages.reduce((most, raw) => Math.max(most, deliveryCount(raw)), 0);
 }
 
 function isSame(a: RawMessage, b: RawMessage): boolean {

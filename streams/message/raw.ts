@@ -6,7 +6,14 @@ import type { RawProperties } from "./properties.ts";
 export interface RawMessage {
   /** It shares its memory with other messages, so users only ever get copies. */
   content: Uint8Array;
-  fields: { deliveryTag: number; redelivered: boolean; exchange: string; routingKey: string };
+  fields: {
+    deliveryTag: number;
+    redelivered: boolean;
+    /** Of a fetched message, how many were behind it. */
+    messageCount?: number;
+    exchange: string;
+    routingKey: string;
+  };
   properties: RawProperties;
   /** Its size, or that of its body once that is inflated and decoded. */
   weight?: number;

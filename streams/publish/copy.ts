@@ -2,7 +2,8 @@
 import type { Hold } from "../flow/hold.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { copyHeaders, originOf, type RawMessage, withOrigin } from "../message/raw.ts";
-import { quote } from "../support/errors.ts";
+import { quote, WarrenError } from "../support/errors.ts";
+import { MAX_DELAY } from "../support/time.ts";
 import { newId } from "./ids.ts";
 import type { Outbox } from "./outbox.ts";
 import { type Destination, OutgoingMessage, type Payload } from "./outgoing.ts";
@@ -55,13 +56,25 @@ export function sendCopy(
   });
 }
 
-/** An alarm shows only to a connection that publishes, so this sends a message that goes nowhere. */
-export function canPublish(outbox: Outbox): Promise<boolean> {
+/** An alarm stops a connection only after it has published once, so this tries twice. */
+export async function obstacleToPublishing(
+  outbox: Outbox,
+  patience = MAX_DELAY,
+): Promise<WarrenError | undefined> {
+  return await sendNowhere(outbox, patience) ?? await sendNowhere(outbox, patience);
+}
+
+function sendNowhere(outbox: Outbox, patience: number): Promise<WarrenError | undefined> {
   const to = { ...toQueue("", "nowhere", () => Promise.resolve()), queue: undefined, blind: true };
+  const silence = "The broker confirms no publish, as happens during an alarm.";
   return new Promise((resolve) => {
-    const timer = setTimeout(() => outbox.finish(probe, "no answer"), 2000);
-    const probe = new OutgoingMessage(to, (error) => (clearTimeout(timer), resolve(!error)));
+    const giveUp = () => outbox.finish(probe, new WarrenError("REJECTED", silence));
+    const probe = new OutgoingMessage(to, (error) => {
+      clearTimeout(timer);
+      resolve(error as WarrenError | undefined);
+    });
     probe.internal = true;
     outbox.add(probe, { key: newId(), content: new Uint8Array(), properties: {} });
+    const timer = setTimeout(giveUp, patience);
   });
 }
