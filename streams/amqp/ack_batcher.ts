@@ -14,16 +14,19 @@ const MAX_RETURN = 32;
 export class AckBatcher {
   /** Tags in the order of delivery, which is ascending, with the time of each. */
   #unfinished = new Map<number, number>();
+  /** The latest tag, or 0 once it is finished. Most are before the next comes, and skip the map. */
+  #latest = 0;
+  #latestAt = 0;
   #finished: number[] = [];
   #requeues = new Map<number, Verb>();
 
   get unfinished(): number {
-    return this.#unfinished.size;
+    return this.#unfinished.size + (this.#latest ? 1 : 0);
   }
 
   /** When the oldest unfinished delivery came. */
   get oldest(): number | undefined {
-    return this.#unfinished.values().next().value;
+    return this.#unfinished.values().next().value ?? (this.#latest ? this.#latestAt : undefined);
   }
 
   /** How many finished deliveries the broker hasn't been told of. */
@@ -32,11 +35,14 @@ export class AckBatcher {
   }
 
   open(tag: number, time = 0): void {
-    this.#unfinished.set(tag, time);
+    if (this.#latest) this.#unfinished.set(this.#latest, this.#latestAt);
+    this.#latest = tag;
+    this.#latestAt = time;
   }
 
   finish(tag: number, verb: Verb): void {
-    if (!this.#unfinished.delete(tag)) return;
+    if (tag === this.#latest) this.#latest = 0;
+    else if (!this.#unfinished.delete(tag)) return;
     this.#finished.push(tag);
     if (verb !== "ack") this.#requeues.set(tag, verb);
   }
@@ -44,7 +50,7 @@ export class AckBatcher {
   /** Below the oldest unfinished delivery, each run of like outcomes takes one frame. */
   flush(send: SendFrame): void {
     const tags = Float64Array.from(this.#finished.splice(0)).sort();
-    const [oldest = Infinity] = this.#unfinished.keys();
+    const [oldest = this.#latest || Infinity] = this.#unfinished.keys();
     const verbOf = (tag: number) => this.#requeues.get(tag) ?? "ack";
     tags.forEach((tag, i) => {
       const verb = verbOf(tag);

@@ -55,6 +55,7 @@ export class ConsumerChannel {
   #options: ConsumerOptions;
   #demand: Demand;
   #consumerTag: string | undefined;
+  #consumers = 0;
   /** At most how many more messages the consumer may be sent. */
   #credit = 0;
   /** Settling a delivery up to this tag gives no credit, since its consumer has been replaced. */
@@ -193,8 +194,10 @@ export class ConsumerChannel {
     this.#retired = this.#lastTag;
     this.#unsentCredit = 0;
     this.#credit += this.prefetch;
-    const options = { arguments: this.#options.arguments() };
-    const { consumerTag } = await this.#channel.consume(queue, receive, options);
+    // Every delivery carries the tag, and the broker would make up a much longer one.
+    const consumerTag = `w${++this.#consumers}`;
+    const options = { consumerTag, arguments: this.#options.arguments() };
+    await this.#channel.consume(queue, receive, options);
     // The broker reads this before any acknowledgement that follows, so those needn't wait for it.
     if (overlap) this.#channel.cancel(old).catch(() => {});
     this.#consumerTag = consumerTag;

@@ -146,7 +146,9 @@ export class Consumer implements SourceKind {
 
   #settlerFor(inlet: Inlet): Settler {
     this.#inlet = inlet;
-    const settler = this.#settlers.get(inlet) ?? {
+    const known = this.#settlers.get(inlet);
+    if (known) return known;
+    const settler = {
       get lost() {
         return inlet.lost;
       },

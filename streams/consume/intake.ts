@@ -215,33 +215,34 @@ export class Intake implements Demand {
     return !this.fixed && deliveryCount(raw) >= this.#limits.suspectAt;
   }
 
-  async #emitBacklog(): Promise<void> {
+  #emitBacklog(): void {
     this.#emitting = true;
-    const canGo = () => this.#backlog.size === 0 || this.#hasRoom();
-    while (this.#backlog.size > 0) {
-      const pending = canGo() ? breather() ?? this.#emitFirst() : this.window.until(canGo);
-      if (!pending) continue;
-      this.#inlet!.flushSoon();
-      await pending;
+    let pending: Promise<void> | void = undefined;
+    while (!pending && this.#backlog.size > 0) {
+      pending = this.#hasRoom()
+        ? breather() ?? this.#emitFirst()
+        : this.window.until(() => this.#backlog.size === 0 || this.#hasRoom());
     }
-    this.#emitting = false;
+    if (pending) pending.then(() => this.#emitBacklog());
+    else this.#emitting = false;
     this.#inlet!.flushSoon();
   }
 
   /** A message stays in the backlog until it is decoded, so that it shares the backlog's fate. */
   #emitFirst(): Promise<void> | void {
     const arrival = this.#backlog.first!;
-    const refuse = (error: unknown) => {
-      if (this.#take(arrival)) this.#receiver.refuse(arrival.raw, error, arrival.inlet);
-    };
     let body: unknown;
     try {
       body = this.#receiver.decode(arrival.raw);
     } catch (error) {
-      return refuse(error);
+      return this.#refuse(arrival, error);
     }
-    if (body instanceof Promise) return body.then((body) => this.#emit(arrival, body), refuse);
-    this.#emit(arrival, body);
+    if (!(body instanceof Promise)) return this.#emit(arrival, body);
+    return body.then((body) => this.#emit(arrival, body), (error) => this.#refuse(arrival, error));
+  }
+
+  #refuse(arrival: Arrival, error: unknown): void {
+    if (this.#take(arrival)) this.#receiver.refuse(arrival.raw, error, arrival.inlet);
   }
 
   #take(arrival: Arrival): boolean {

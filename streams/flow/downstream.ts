@@ -157,7 +157,8 @@ export class End {
 
   /** Passes a value to the stage or the final observer. */
   receive(value: unknown, next: (value: unknown) => void): void {
-    const [link, trail] = [this.#link, Trail.current];
+    const link = this.#link;
+    const trail = Trail.current;
     // A callback that passes its value on to a stage makes that stage one of its branches.
     const handedOver = link instanceof Stage && trail?.observed && trail.observed.value === value;
     if (handedOver) trail.ends.push(this);

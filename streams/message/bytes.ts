@@ -53,7 +53,9 @@ export class Reader {
   }
 
   uint(size: number): number {
-    return this.data.readUIntBE(this.skip(size), size);
+    let value = 0;
+    for (let at = this.skip(size); at < this.at; at++) value = 256 * value + this.data[at];
+    return value;
   }
 
   int64(): number | bigint {

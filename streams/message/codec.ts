@@ -40,10 +40,10 @@ function reader<C extends AsyncCodec<unknown>>(codec: C): C {
 
 function decodeText(data: Uint8Array, contentType?: string): string {
   const charset = contentType?.includes(";") && /charset\s*=\s*"?([\w-]+)/i.exec(contentType)?.[1];
-  if ((!charset || /^utf-?8$/i.test(charset)) && isUtf8(data)) {
-    // Several times faster than TextDecoder.
+  if (!charset || /^utf-?8$/i.test(charset)) {
+    // Several times faster than TextDecoder, but it turns bad bytes into U+FFFD.
     const text = asBuffer(data).toString();
-    return text.startsWith("\ufeff") ? text.slice(1) : text;
+    if (!text.includes("\ufffd")) return text.startsWith("\ufeff") ? text.slice(1) : text;
   }
   // In MIME, the byte order mark decides what "utf-16" means; to TextDecoder it is little-endian.
   const bigEndian = /^utf-16$/i.test(`${charset}`) && data[0] === 0xfe && data[1] === 0xff;

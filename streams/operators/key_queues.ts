@@ -47,8 +47,8 @@ export class KeyQueues<T> {
 
   add(item: Item<T>, key: unknown): void {
     const { holds } = item.claim;
-    if (!this.#queues.has(key)) this.#queues.set(key, new KeyQueue(key));
-    const queue = this.#queues.get(key)!;
+    let queue = this.#queues.get(key);
+    if (!queue) this.#queues.set(key, queue = new KeyQueue(key));
     queue.waiting.push(item);
     this.#review(queue);
     this.size++;

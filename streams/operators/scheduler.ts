@@ -56,7 +56,9 @@ class Scheduler<T> implements Owner<T>, Worker {
   #input = endOf(this.#stage);
   #queues: KeyQueues<T>;
   #throttle: Throttle;
+  /** The jobs that outlasted their handler's return, and the one whose handler is being called. */
   #running = new Set<Job<T>>();
+  #calling: Job<T> | undefined;
   #items = 0;
   #state: "idle" | "pumping" | "throttled" = "idle";
   /** How to end the stream when the work is done, once the source has ended. */
@@ -66,6 +68,7 @@ class Scheduler<T> implements Owner<T>, Worker {
   #origin: Origin | undefined;
   /** Windows that work went back to. Running any later value of theirs would break the order. */
   #refused = new WeakSet<Window>();
+  #isRefused = ({ window }: Hold) => window.state !== "open" && this.#refused.has(window);
   /** How many places the latest value took, as the result of a batch takes many. */
   #placesEach = 1;
 
@@ -153,7 +156,7 @@ class Scheduler<T> implements Owner<T>, Worker {
       if (window.origin && !window.workers.has(this)) this.#watch(window);
     }
     const refusal = this.#refusal(item);
-    if (refusal || item.claim.lost || holds.some((hold) => this.#refused.has(hold.window))) {
+    if (refusal || item.claim.lost || holds.some(this.#isRefused)) {
       this.#giveBack(item);
       return refusal && this.#stop(() => this.subscriber.error(refusal));
     }
@@ -225,9 +228,12 @@ class Scheduler<T> implements Owner<T>, Worker {
       if (job.claim!.parks || this.options.attempts) {
         for (const item of next.items) item.restore = remember(item.value);
       }
-      this.#running.add(job);
+      this.#calling = job;
       job.run(this.policy.handler);
-      if (this.#running.has(job)) this.#watchdog.watch(job);
+      if (!this.#calling) continue;
+      this.#calling = undefined;
+      this.#running.add(job);
+      this.#watchdog.watch(job);
     }
   }
 
@@ -260,7 +266,8 @@ class Scheduler<T> implements Owner<T>, Worker {
   }
 
   #finish(job: Job<T>, again: Item<T>[]): void {
-    this.#running.delete(job);
+    if (job === this.#calling) this.#calling = undefined;
+    else this.#running.delete(job);
     this.#queues.finish(job.queue, again);
     this.#pump();
   }
@@ -276,7 +283,7 @@ class Scheduler<T> implements Owner<T>, Worker {
   /** Reacts to a source that has stopped or lost its channel, or a subscriber that has left. */
   #interrupt(): void {
     for (const item of this.#queues.remove((item) => this.#isUnwanted(item))) this.#giveBack(item);
-    for (const job of [...this.#running]) {
+    for (const job of [...this.#running].concat(this.#calling ?? [])) {
       job.interrupt();
       if (job.backoff?.closed === false && job.items.every((item) => this.#isUnwanted(item))) {
         job.backoff.unsubscribe();
