@@ -14,6 +14,9 @@
  *
  * @module
  */
+// It holds only types, but `deno pack` lists a dependency only if it is imported at run time. Here,
+// that costs no program any time.
+import "@standard-schema/spec";
 import { Window } from "./streams/flow/hold.ts";
 import { type Outcome, Settlement } from "./streams/flow/settlement.ts";
 import { codecFor, encode } from "./streams/message/codec.ts";

@@ -66,6 +66,8 @@ export class Reader {
     const { data } = this;
     const size = this.uint(1);
     const start = this.skip(size);
+    // What is longer is most often an id, which doesn't come again.
+    if (size > 32) return toText(data, start, this.at);
     const slot = (31 * size + data[this.at - 1]) & 255;
     const known = recent[slot];
     let same = known.length === size;

@@ -1,5 +1,5 @@
 import { Buffer, isUtf8 } from "node:buffer";
-import { unzipSync } from "node:zlib";
+import process from "node:process";
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { andThen, explaining, type MaybePromise } from "../support/values.ts";
 import { asBuffer } from "./bytes.ts";
@@ -152,6 +152,8 @@ function read(chosen: AsyncCodec<unknown> | undefined, raw: RawMessage): unknown
 }
 
 function inflate(data: Uint8Array): Uint8Array {
+  // Not imported, since most programs never need it and all would wait for it to load.
+  const { unzipSync } = process.getBuiltinModule("node:zlib");
   try {
     return unzipSync(data, { maxOutputLength: MAX_INFLATED });
   } catch (error) {

@@ -1,5 +1,3 @@
-// It holds only types, but `deno pack` lists a dependency only if it is imported at run time.
-import "@standard-schema/spec";
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { andThen, type MaybePromise } from "../support/values.ts";
 import { parseJson, stringifyJson } from "./json.ts";

@@ -67,8 +67,8 @@ class Attempt {
 export class Job<T> {
   /** When the call began, if it didn't end at once. */
   startedAt = 0;
-  /** The wait before the next attempt, during which the job keeps its slot. */
-  backoff: Subscription | undefined;
+  /** Set during the wait before the next attempt, for which the job keeps its slot. */
+  cancelBackoff: (() => void) | undefined;
   #attempt: Attempt;
   #inner: Subscription | undefined;
   #results = 0;

@@ -1,6 +1,6 @@
 import type { Claim } from "../flow/claim.ts";
 import { Deque } from "../support/deque.ts";
-import { asyncScheduler, type Subscription } from "../support/rx.ts";
+import { later } from "../support/rx.ts";
 
 /** A value, with its operator's claim on it. */
 export class Item<T> {
@@ -25,7 +25,8 @@ export class KeyQueue<T> {
   /** Its items may go without filling a batch. */
   due = false;
   inLine = false;
-  timer: Subscription | undefined;
+  /** Set while it waits for a batch to fill. */
+  cancelWait: (() => void) | undefined;
 
   constructor(readonly key: unknown) {}
 }
@@ -124,16 +125,16 @@ export class KeyQueues<T> {
   #review(queue: KeyQueue<T>): void {
     const { ordered, size, within } = this.rules;
     if (queue.waiting.size === 0) {
-      queue.timer?.unsubscribe();
-      queue.timer = undefined;
+      queue.cancelWait?.();
+      queue.cancelWait = undefined;
       queue.due = false;
       if (ordered && !queue.busy && !queue.inLine) this.#queues.delete(queue.key);
     } else if (!queue.due && queue.waiting.size < size) {
-      queue.timer ??= asyncScheduler.schedule(() => {
+      queue.cancelWait ??= later(within, () => {
         queue.due = true;
         this.#review(queue);
         this.onDue();
-      }, within);
+      });
     } else if (!queue.busy && !queue.inLine) {
       queue.inLine = true;
       this.#line.push(queue);

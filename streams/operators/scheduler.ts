@@ -12,7 +12,7 @@ import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../
 import { type Message, remember, settlementOf } from "../message/message.ts";
 import { hasCode, invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
-import { asyncScheduler, Observable, type OperatorFunction } from "../support/rx.ts";
+import { later, Observable, type OperatorFunction } from "../support/rx.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { backoffDelay, MAX_DELAY } from "../support/time.ts";
 import { type Handler, Job, type Owner } from "./job.ts";
@@ -136,6 +136,8 @@ class Scheduler<T> implements Owner<T>, Worker {
 
   /** Puts a job's items back at the head of their queue, if they are still wanted. */
   unfinished(job: Job<T>): void {
+    job.cancelBackoff?.();
+    job.cancelBackoff = undefined;
     const { back = NONE, again = NONE } = Object.groupBy(
       job.items,
       (item) => this.#isUnwanted(item) ? "back" : "again",
@@ -260,7 +262,7 @@ class Scheduler<T> implements Owner<T>, Worker {
       : backoffDelay(first.attempt, backoff, 30_000);
     const attempt = first.attempt++;
     first.leads = items.length;
-    job.backoff = asyncScheduler.schedule(() => this.unfinished(job), wait);
+    job.cancelBackoff = later(wait, () => this.unfinished(job));
     reportRetry(first.claim.holds[0], attempt, wait, error);
     return true;
   }
@@ -285,8 +287,7 @@ class Scheduler<T> implements Owner<T>, Worker {
     for (const item of this.#queues.remove((item) => this.#isUnwanted(item))) this.#giveBack(item);
     for (const job of [...this.#running].concat(this.#calling ?? [])) {
       job.interrupt();
-      if (job.backoff?.closed === false && job.items.every((item) => this.#isUnwanted(item))) {
-        job.backoff.unsubscribe();
+      if (job.cancelBackoff && job.items.every((item) => this.#isUnwanted(item))) {
         this.unfinished(job);
       }
     }

@@ -2,8 +2,8 @@
 // script's start. The types are aliased because `deno doc` takes those of npm packages for private.
 import type * as rx from "rxjs";
 import { Observable as ObservableClass } from "rxjs/internal/Observable";
+import { timeoutProvider } from "rxjs/internal/scheduler/timeoutProvider";
 
-export { asyncScheduler } from "rxjs/internal/scheduler/async";
 export { Subject } from "rxjs/internal/Subject";
 export { Subscriber } from "rxjs/internal/Subscriber";
 export { isObservable } from "rxjs/internal/util/isObservable";
@@ -18,3 +18,9 @@ export type Observer<T> = rx.Observer<T>;
 export type OperatorFunction<T, R> = rx.OperatorFunction<T, R>;
 /** @internal */
 export type Subscription = rx.Subscription;
+
+/** Calls `work` after `ms`, in a TestScheduler's time if one is running. Gives a way to cancel. */
+export function later(ms: number, work: () => void): () => void {
+  const timer = timeoutProvider.setTimeout(work, ms);
+  return () => timeoutProvider.clearTimeout(timer);
+}
