@@ -17,6 +17,8 @@
  *
  * @module
  */
+import "./streams/modules.ts";
+
 export { connect, type ConnectOptions } from "./streams/connect.ts";
 export type { TlsOptions } from "./streams/amqp/connection.ts";
 export type { Bus, BusHealth, BusState, BusStats } from "./streams/bus.ts";

@@ -262,7 +262,8 @@ export class Bus implements AsyncDisposable {
     if (!link.current || !sending) {
       this.#state = "reconnecting";
       if (before === "reconnecting") return;
-      const message = `Lost the connection to the broker (${messageOf(error)}). Reconnecting.`;
+      const cause = error ? ` (${messageOf(error)})` : "";
+      const message = `Lost the connection to the broker${cause}. Reconnecting.`;
       return report({ type: "disconnected", error, message });
     }
     const { hostname, port, label: address } = link.current.address;

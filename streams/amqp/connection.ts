@@ -3,7 +3,7 @@ import { type Channel, type ChannelModel, connect, credentials } from "amqplib";
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { abortable, Turns } from "../support/time.ts";
 import type { Address } from "./address.ts";
-import { patch, serverVersion, withLastWords } from "./internals.ts";
+import { patch, serverVersion, socketOf, withLastWords } from "./internals.ts";
 import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
 
 export type { Channel };
@@ -99,7 +99,7 @@ export class Connection {
       model.on("close", (error) => {
         this.open = false;
         // amqplib only half-closes, which leaves the socket of a frozen link open.
-        socket.abort();
+        socketOf(model).destroy();
         resolve(error);
       })
     );
@@ -164,7 +164,7 @@ export class Connection {
   }
 
   destroy(): void {
-    this.#socket.abort();
+    if (this.open) this.#socket.abort();
   }
 }
 

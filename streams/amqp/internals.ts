@@ -31,6 +31,10 @@ export function patch(model: ChannelModel): void {
   readDeliveries(connection);
 }
 
+export function socketOf(model: ChannelModel): Socket {
+  return (model.connection as unknown as Internals).stream;
+}
+
 export function serverVersion(model: ChannelModel): number[] {
   const { version = "" } = (model.connection as unknown as Internals).serverProperties;
   return version.split(".").map((part) => parseInt(part));
