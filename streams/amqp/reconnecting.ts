@@ -131,6 +131,8 @@ export class ReconnectingConnection {
     this.current = connection;
     connection.onBlocked = () => this.onChange();
     connection.channelLimit = this.#channelLimit ?? connection.channelLimit;
+    // First, so that subscriptions can't take the last channel that the broker allows.
+    connection.shared.channel().catch(() => {});
     const adoptedAt = performance.now();
     connection.lost.then((error) => {
       this.#channelLimit = connection.channelLimit;

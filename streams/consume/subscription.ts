@@ -216,8 +216,6 @@ export class Subscription {
 
   async #attach(session: Session): Promise<ConsumerChannel> {
     const { intake } = this;
-    // First, so that subscriptions can't take the last channel that the broker allows.
-    session.connection.shared.channel().catch(() => {});
     if (this.state === "starting" && session.connection.rationed) await this.bus.resumed();
     const queue = await this.wiring.declare(session);
     this.attached = { connection: session.connection, queue };
