@@ -204,15 +204,20 @@ export class ConsumerChannel {
     this.#credit = Math.min(this.#credit, this.prefetch);
   }
 
-  /** Waits until nothing is in flight. Gives up on growing a consumer that doesn't get full. */
+  /** Waits until nothing is in flight. Tells whether the replacement should go ahead. */
   async #untilStill(asked: number): Promise<boolean> {
     while (this.#credit > 0 && !this.lost) {
       const before = this.#credit;
       await within(20 + 2 * this.roundTrip, this.#arrivals.until(() => this.#credit <= 0));
       if (this.#credit !== before) continue;
-      const mayBeStalled = performance.now() - this.#busyAt < MAX_STALL;
-      if (!mayBeStalled || this.#demand.wanted() === 0) break;
-      if (asked > this.prefetch) return false;
+      const wanted = this.#demand.wanted();
+      if (wanted === 0 || performance.now() - this.#busyAt >= MAX_STALL) break;
+      // A consumer that doesn't get full can wait to grow, and its acknowledgements needn't.
+      const optional = !this.#recalling && this.#credit + this.#unsentCredit <= wanted;
+      if (optional && asked > this.prefetch) {
+        this.#send();
+        return false;
+      }
     }
     return true;
   }
