@@ -1,13 +1,15 @@
 // Decides whether, and how, a queue can be looked at without harm.
 import type { Session } from "./amqp/connection.ts";
 import { parkedSpec, type QueueSpec } from "./amqp/declarations.ts";
+import { withLock } from "./amqp/lock.ts";
 import { countsOf, exists, notFound, parksByItself } from "./amqp/topology.ts";
-import { browse, type Renewal, type Take } from "./consume/browse.ts";
+import { browse, type Look, type Renewal, type Take } from "./consume/browse.ts";
 import { checkParked } from "./consume/parking.ts";
 import type { RawMessage } from "./message/raw.ts";
 import type { Parts } from "./parts.ts";
 import { obstacleToPublishing, renewalOf, sendCopy, toQueue } from "./publish/copy.ts";
 import { quote, WarrenError } from "./support/errors.ts";
+import { backoffDelay, sleep, within } from "./support/time.ts";
 
 /** A peek puts messages back, a move publishes them, and a discard does neither. */
 export type Purpose = "peek" | "move" | "discard";
@@ -21,35 +23,70 @@ const AMPLE_LIMIT = 100;
 /** For how many milliseconds a peek waits to learn that it can publish. */
 const PATIENCE = 5000;
 
+/** For how many milliseconds a look that was cut off waits for its messages to be made safe. */
+const RESCUE_TIME = 10_000;
+
 /** Looks at `owner`, or with `parked`, at its parked queue. */
-export function lookAt(
+export async function lookAt(
   bus: Parts,
   owner: QueueSpec,
   { parked = false, purpose }: { parked?: boolean; purpose: Purpose },
   visit: Visit,
 ): Promise<void> {
   const spec = parked ? parkedSpec(owner.name) : owner;
-  const reconnect = () => bus.link.run((session) => Promise.resolve(session.connection));
-  return bus.looks.take(spec.name, async () => {
-    const look = await bus.link.run(async (session) => {
-      const depth = (await countsOf(session, spec.name))?.messageCount;
-      if (depth === undefined) {
-        if (!parked || !await exists(session, "Queue", owner.name)) {
-          throw notFound("Queue", owner.name);
-        }
-        await bus.topology.restoreParked(session, await bus.topology.inspectQueue(session, owner));
+  let look: Look | undefined;
+  const prepare = async (session: Session): Promise<Look | undefined> => {
+    const depth = (await countsOf(session, spec.name))?.messageCount;
+    if (depth === undefined) {
+      if (!parked || !await exists(session, "Queue", owner.name)) {
+        throw notFound("Queue", owner.name);
       }
-      if (!depth && (parked || purpose !== "peek")) return undefined;
-      const renewal = await renewalFor(bus, session, spec, parked, purpose);
-      return { connection: session.connection, queue: spec.name, depth: depth!, renewal };
-    });
-    if (!look) return;
-    const { connection, depth, renewal } = look;
-    if (renewal && !renewal.live && purpose !== "discard" && !connection.isAtLeast(4, 3)) {
-      await checkRenewable(bus, spec.name, purpose === "peek" ? PATIENCE : undefined);
+      await bus.topology.restoreParked(session, await bus.topology.inspectQueue(session, owner));
     }
-    await browse({ ...look, reconnect, visit: (raw, take) => visit(raw, take, depth) });
-  });
+    if (!depth && (parked || purpose !== "peek")) return undefined;
+    return {
+      connection: session.connection,
+      queue: spec.name,
+      depth: depth!,
+      renewal: await renewalFor(bus, session, spec, parked, purpose),
+      visit: (raw, take) => visit(raw, take, depth!),
+    };
+  };
+  try {
+    await alone(bus, spec.name, async () => {
+      look = await bus.link.run(prepare);
+      if (!look) return;
+      const { connection, renewal } = look;
+      if (renewal && !renewal.live && purpose !== "discard" && !connection.isAtLeast(4, 3)) {
+        await checkRenewable(bus, spec.name, purpose === "peek" ? PATIENCE : undefined);
+      }
+      await browse(look);
+    });
+  } finally {
+    if (look?.inDoubt?.length) await within(RESCUE_TIME, rescue(bus, look));
+  }
+}
+
+/** What one look has fetched is hidden from another, which could take it for dropped. */
+function alone(bus: Parts, queue: string, work: () => Promise<void>): Promise<void> {
+  const lock = queue.replace(/\.parked$/, ".#look");
+  return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus.link, lock, work));
+}
+
+/** Finishes a look that lost its connection, as soon as there is one again. */
+async function rescue(bus: Parts, look: Look): Promise<void> {
+  const { signal } = bus.link;
+  for (let tries = 1; look.inDoubt?.length && !signal.aborted; tries++) {
+    try {
+      await bus.link.connection(signal);
+      await alone(bus, look.queue, async () => {
+        look.connection = await bus.link.connection(signal);
+        await browse(look);
+      });
+    } catch {
+      await sleep(backoffDelay(tries), signal);
+    }
+  }
 }
 
 /** Nothing but a copy can save a parked message that a policy's delivery limit makes the queue drop. */

@@ -7,6 +7,7 @@ import "./amqp/consumer_channel.ts";
 import "./amqp/declarations.ts";
 import "./amqp/frames.ts";
 import "./amqp/internals.ts";
+import "./amqp/lock.ts";
 import "./amqp/reconnecting.ts";
 import "./amqp/refusals.ts";
 import "./amqp/topology.ts";
@@ -90,6 +91,7 @@ import "./target.ts";
 export type Modules = [
   typeof import("./amqp/frames.ts"),
   typeof import("./amqp/internals.ts"),
+  typeof import("./amqp/lock.ts"),
   typeof import("./amqp/refusals.ts"),
   typeof import("./consume/browse.ts"),
   typeof import("./consume/consume.ts"),

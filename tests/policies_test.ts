@@ -105,17 +105,21 @@ Deno.test("under a delivery limit, short looks at a deep parked queue cost no me
   assert.deepEqual(bodies(await queue.parked()), numbers(1100));
 });
 
-Deno.test("messages that are parked during a look don't hide those that the broker drops", async () => {
-  await using bus = await connect(), other = await otherClient(broker.url);
-  const queue = bus.queue(unique("limit1"));
-  await fillParked(bus, queue, numbers(1100));
-  await queue.parked({ limit: 10 });
-  const late = () => other.sendToQueue(`${queue.name}.parked`, Buffer.from("late"));
-  const parking = setInterval(late, 50);
-  await queue.parked({ limit: 10 }).finally(() => clearInterval(parking));
-  const early = bodies(await queue.parked()).filter((body) => typeof body === "number");
-  assert.deepEqual(early, numbers(1100));
-});
+for (
+  const [policy, depth, limit] of [["limit1", 1100, 10], ["limit0", 1100, 1], ["limit0", 5, 1]]
+) {
+  Deno.test(`arrivals don't hide what a look at ${limit} of ${depth} drops under ${policy}`, async () => {
+    await using bus = await connect(), other = await otherClient(broker.url);
+    const queue = bus.queue(unique(policy));
+    await fillParked(bus, queue, numbers(depth));
+    await queue.parked({ limit });
+    const late = () => other.sendToQueue(`${queue.name}.parked`, Buffer.from("late"));
+    const parking = setInterval(late, 50);
+    await queue.parked({ limit }).finally(() => clearInterval(parking));
+    const early = bodies(await queue.parked()).filter((body) => typeof body === "number");
+    assert.deepEqual(early, numbers(depth));
+  });
+}
 
 Deno.test("under a delivery limit, a look that loses its connection costs no message", async () => {
   await using proxy = await startProxy(Number(new URL(broker.url).port));

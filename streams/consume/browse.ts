@@ -20,14 +20,17 @@ export type Take = (copied: Promise<unknown>) => void;
 
 export interface Look {
   connection: Connection;
-  /** The connection to tidy up on, if that one is lost. */
-  reconnect(): Promise<Connection>;
   queue: string;
   /** How many messages the queue had at the start. No more than that are looked at. */
   depth: number;
   /** Returns false once it has seen enough. */
   visit(raw: RawMessage, take: Take): Promise<boolean>;
   renewal?: Renewal;
+  /**
+   * A lost connection returns what was fetched on it, which the queue counts like any return. That
+   * is noted here, and the next `browse` of this look only makes sure that it is back.
+   */
+  inDoubt?: RawMessage[];
 }
 
 /** For a queue that counts deliveries. */
@@ -55,26 +58,13 @@ export async function browse(look: Look): Promise<void> {
   try {
     browser = new Browser(look, await look.connection.channel());
     await browser.run();
+    look.inDoubt = undefined;
   } catch (error) {
-    if (browser && !look.connection.open) await rescue(look, browser.atStake);
+    if (browser) look.inDoubt = look.connection.open ? undefined : browser.atStake;
     if (!(error as { code?: unknown })?.code && look.connection.open) throw error;
     const refusal = explain(error, action);
     if (refusal instanceof WarrenError) throw refusal;
     throw new WarrenError("UNREACHABLE", `Cannot ${action}: ${replyText(error)}.`, error);
-  }
-}
-
-/** A lost connection returns what was fetched on it, which the queue counts like any return. */
-async function rescue(look: Look, atStake: RawMessage[]): Promise<void> {
-  if (atStake.length === 0) return;
-  let browser: Browser | undefined;
-  try {
-    const connection = await look.reconnect();
-    browser = new Browser({ ...look, connection }, await connection.channel(), atStake);
-    await browser.recover();
-  } catch {
-    // Whether they are there can't be told, so the copies wait for the broker in the outbox.
-    for (const raw of browser?.atStake ?? atStake) look.renewal!.copy(raw).catch(() => {});
   }
 }
 
@@ -92,9 +82,9 @@ class Browser {
   #taken = 0;
   #failure: { error: unknown } | undefined;
 
-  constructor(look: Look, channel: Channel, returned: RawMessage[] = []) {
+  constructor(look: Look, channel: Channel) {
     this.#look = look;
-    this.#returned = returned;
+    this.#returned = [...look.inDoubt ?? []];
     this.#channel = channel;
     this.#unseen = look.depth;
   }
@@ -102,10 +92,21 @@ class Browser {
   /** The messages that the queue would drop for good, if it dropped any at their return. */
   get atStake(): RawMessage[] {
     const { renewal } = this.#look;
-    return renewal && !renewal.live ? [...this.#returned, ...this.#kept] : [];
+    if (!renewal || renewal.live) return [];
+    return this.#returned.length > 0 ? this.#returned : [...this.#kept];
   }
 
   async run(): Promise<void> {
+    try {
+      if (this.#look.inDoubt) await this.#verify();
+      else await this.#visit().finally(() => this.#putBack());
+    } finally {
+      await this.#close();
+    }
+    if (this.#failure) throw this.#failure.error;
+  }
+
+  async #visit(): Promise<void> {
     try {
       for (let more = true, raw; more && !this.#failure && (raw = await this.#fetch());) {
         const fetched = raw;
@@ -114,13 +115,7 @@ class Browser {
       }
     } finally {
       await this.#confirmed();
-      await this.#putBack().finally(() => this.#close());
     }
-    if (this.#failure) throw this.#failure.error;
-  }
-
-  async recover(): Promise<void> {
-    await this.#verify().finally(() => this.#close());
   }
 
   async #close(): Promise<void> {
@@ -154,13 +149,16 @@ class Browser {
   async #putBack(): Promise<void> {
     const { renewal, depth } = this.#look;
     if (!renewal || this.#kept.size === 0) return await this.#return();
+    // The return of a few can't be told from the arrival of as many.
+    const tooFew = () => !renewal.live && this.#kept.size < RETURNED_AT_ONCE;
+    while (tooFew() && await this.#fetch());
     // Messages go back behind those that an earlier look returned. Fetching those too keeps order.
     for (let last = [...this.#kept].at(-1); last?.fields.redelivered;) last = await this.#fetch();
     const count = mostDeliveries([...this.#kept]);
     // Only a limit of 0 drops a message at its first return, which is too rare to renew for.
     const atRisk = count > 0;
     const affordable = depth <= Math.max(SMALL, 10 * this.#kept.size);
-    const advisable = affordable && (atRisk || this.#kept.size > SMALL / 10);
+    const advisable = affordable && (atRisk || tooFew() || this.#kept.size > SMALL / 10);
     const worthIt = count >= renewal.dueAt || advisable && (!renewal.live || await this.#isQuiet());
     if (worthIt && await renewal.possible()) await this.#renew();
     await this.#return();
@@ -178,28 +176,39 @@ class Browser {
     return (await countsOf(connection.shared, queue))?.messageCount ?? Infinity;
   }
 
-  /** Looks for what is at stake. What the queue has dropped is renewed from memory, with the rest. */
+  /** Looks for what is at stake. If the queue has dropped or shuffled any, it is renewed. */
   async #verify(): Promise<void> {
     for (let returns = 1; this.atStake.length > 0; returns++) {
-      await this.#refetch();
-      const renewing = this.#returned.length > 0 || returns === MAX_RETURNS;
-      await Promise.all(this.#returned.map((raw) => this.#look.renewal!.copy(raw)));
+      const found = await this.#refetch();
+      const intact = this.#returned.every((raw, i) => found[i] && isSame(raw, found[i]));
+      if (!intact) await this.#restore(found);
       this.#returned = [];
-      if (renewing) await this.#renew();
+      if (!intact || returns === MAX_RETURNS) await this.#renew();
       await this.#return();
       if (returns > MAX_RETURNS) return;
     }
   }
 
-  /** Fetches what was returned, which is at the head if it is anywhere, and one message more. */
-  async #refetch(): Promise<void> {
-    for (let found = 0; found >= 0;) {
+  /** Fetches all that anyone has returned, which is at the head, and the message behind that. */
+  async #refetch(): Promise<RawMessage[]> {
+    let raw: RawMessage | undefined;
+    do {
       this.#unseen = 1;
-      const raw = await this.#fetch();
+      raw = await this.#fetch();
       this.#unseen = raw?.fields.messageCount ?? 0;
-      found = raw ? this.#returned.findIndex((it) => isSame(it, raw)) : -1;
-      if (found >= 0) this.#returned.splice(found, 1);
-    }
+    } while (raw?.fields.redelivered);
+    return [...this.#kept];
+  }
+
+  /** Copies what was returned from memory, and takes the originals that are among those `found`. */
+  async #restore(found: RawMessage[]): Promise<void> {
+    const copies = this.#returned.map((raw) => {
+      const copied = this.#look.renewal!.copy(raw);
+      const at = found.findIndex((it) => isSame(raw, it));
+      if (at >= 0) this.#take(found.splice(at, 1)[0], copied);
+      return copied;
+    });
+    await Promise.all(copies).finally(() => this.#confirmed());
   }
 
   /** All of a batch is fetched before any of it is copied, which makes room in a queue that is full. */
@@ -215,7 +224,7 @@ class Browser {
     this.#failure = failure;
   }
 
-  /** Returns what is kept. If the message with the most deliveries is back, then so are all. */
+  /** Returns what is kept. If the batch with the most deliveries is seen back, none was dropped. */
   async #return(): Promise<void> {
     const kept = this.#returned = [...this.#kept];
     const most = mostDeliveries(kept);
@@ -234,7 +243,7 @@ class Browser {
       }
       if (rise < some.length) patience = 50;
       // A rise by steps could be newly parked messages, in the place of dropped ones.
-      if (firstRise === some.length && mostDeliveries(some) === most) this.#returned = [];
+      if (firstRise === RETURNED_AT_ONCE && mostDeliveries(some) === most) this.#returned = [];
     }
   }
 }
