@@ -3,7 +3,12 @@ import type { Decoder } from "./message/decoder.ts";
 import { envelopeOf, type Message } from "./message/message.ts";
 import type { Parts } from "./parts.ts";
 import { delayed } from "./patterns/delay.ts";
-import type { RequestAllOptions, RequestOptions } from "./patterns/request.ts";
+import type {
+  ReplyOptions,
+  Request,
+  RequestAllOptions,
+  RequestOptions,
+} from "./patterns/request.ts";
 import { checkSendOptions, type PublishOptions } from "./publish/compose.ts";
 import type { Destination } from "./publish/outgoing.ts";
 import { type Publisher, type PublisherOptions, StreamPublisher } from "./publish/publisher.ts";
@@ -90,10 +95,7 @@ export class Target<T> {
    * ```
    */
   request<R = unknown>(body: T | Message<T>, options: RequestOptions<R> = {}): Promise<Message<R>> {
-    return this.#bus.requester.request(
-      { ...this.#request(body, options), options },
-      options.timeout,
-    );
+    return this.#bus.requester.request(this.#request(body, options), options.timeout);
   }
 
   /** Sends a request for each subscriber, emits the replies that come `within` the time, and completes. */
@@ -101,10 +103,7 @@ export class Target<T> {
     body: T | Message<T>,
     options: RequestAllOptions<R>,
   ): Observable<Message<R>> {
-    return this.#bus.requester.requestAll(
-      { ...this.#request(body, options), options },
-      options.within,
-    );
+    return this.#bus.requester.requestAll(this.#request(body, options), options.within);
   }
 
   #order(value: T | Message<T>, options: PublishOptions): Order<T> {
@@ -115,7 +114,7 @@ export class Target<T> {
   }
 
   /** A request to a queue that nobody has declared has nobody to answer it, so it creates none. */
-  #request(value: T | Message<T>, options: PublishOptions): Order<T> {
+  #request<R>(value: T | Message<T>, options: ReplyOptions<R>): Request<T, R> {
     const final = this.#destination;
     const declare = () => this.#bus.bound(final.name);
     const to = final.queue === undefined ? final : { ...final, queue: undefined, final, declare };

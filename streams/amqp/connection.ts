@@ -179,18 +179,17 @@ function noMoreChannels(cause?: unknown): WarrenError {
 /** A channel for requests. They go one at a time, since a refusal closes it; it then opens anew. */
 export class Session {
   #channel: Channel | undefined;
-  #turn: Promise<unknown> = Promise.resolve();
+  #turns = new Turns();
 
   constructor(readonly connection: Connection) {}
 
   /** `action` completes "Cannot …" in the error. */
   ask<T>(action: string, request: (channel: Channel) => T | Promise<T>): Promise<T> {
-    const answer = this.#turn.then(async () => {
+    const answer = this.#turns.take("", async () => {
       this.#channel ??= (await this.connection.channel())
         .on("close", () => this.#channel = undefined);
       return request(this.#channel);
     });
-    this.#turn = answer.catch(() => {});
     return answer.catch((error) => Promise.reject(explain(error, action)));
   }
 
@@ -199,7 +198,7 @@ export class Session {
   }
 
   async close(): Promise<void> {
-    await this.#turn;
+    await this.#turns.over();
     await this.#channel?.close().catch(() => {});
   }
 }

@@ -10,7 +10,7 @@ import { isPlainObject, mapValues } from "../support/values.ts";
  */
 export type Arguments = Record<string, unknown>;
 
-function toArguments(given: MessageHeaders): Arguments {
+export function toArguments(given: MessageHeaders): Arguments {
   // Only to refuse what no table can hold.
   withHeaders(undefined, given);
   const convert = (value: unknown): unknown => {

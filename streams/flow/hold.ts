@@ -81,11 +81,6 @@ export class Hold {
 
   constructor(readonly window: Window, readonly places = 1) {}
 
-  /** Whether work on it is void, because the broker will deliver it again or the bus has closed. */
-  get lost(): boolean {
-    return this.window.state === "closed";
-  }
-
   /** Whether holding on slows the source. */
   get slows(): boolean {
     return this.places > 0 && this.holders <= MAX_HOLDERS;

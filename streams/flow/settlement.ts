@@ -63,7 +63,8 @@ export class Settlement extends Hold {
     super(window);
   }
 
-  override get lost(): boolean {
+  /** Whether work on it is void, because the broker will deliver it again. */
+  get lost(): boolean {
     return !this.settled && this.settler.lost;
   }
 

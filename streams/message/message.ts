@@ -170,21 +170,15 @@ export function withBody<M extends Message<unknown>>(message: M, body: unknown, 
 
 /** Notes a message's body, or plain data. The function that it gives returns the value as it is now. */
 export function remember<T>(value: T): (() => T) | undefined {
-  const data = value instanceof Message ? value.body : value;
-  if (
-    value instanceof Message
-      ? typeof data !== "object"
-      : !isPlainObject(data) && !Array.isArray(data)
-  ) {
-    return undefined;
+  if (value instanceof Message) {
+    const { body } = value;
+    if (typeof body !== "object") return undefined;
+    const before = snapshot(body);
+    return () => isUnchanged(body, before) ? value : withBody(value, before, false);
   }
-  const before = snapshot(data);
-  return () =>
-    isUnchanged(data, before)
-      ? value
-      : value instanceof Message
-      ? withBody(value, before, false)
-      : before;
+  if (!isPlainObject(value) && !Array.isArray(value)) return undefined;
+  const before = snapshot(value);
+  return () => isUnchanged(value, before) ? value : before;
 }
 
 export function isUnchanged(body: unknown, original: unknown): boolean {

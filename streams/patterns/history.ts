@@ -1,5 +1,6 @@
 // Reads one of RabbitMQ's streams. Each new consumer starts at the offset after the last that came.
 import { type Connection, Session } from "../amqp/connection.ts";
+import { type Arguments, toArguments } from "../amqp/declarations.ts";
 import { checkSourceOptions, type Intake, READING, type SourceOptions } from "../consume/intake.ts";
 import { reader } from "../consume/listen.ts";
 import {
@@ -101,7 +102,7 @@ function historian(
       if (start >= end) intake.complete();
       return READING;
     },
-    arguments: () => ({ "x-stream-offset": position(expected ?? from) }),
+    arguments: () => startingAt(expected ?? from),
     arrived(raw) {
       if (offsetOf(raw) > (expected ?? Infinity)) {
         checkRetention(owner.attached!.connection, expected!).catch(() => {});
@@ -119,9 +120,8 @@ function historian(
   };
 }
 
-function position(from: string | number | Date): unknown {
-  if (from instanceof Date) return { "!": "timestamp", value: Math.floor(from.getTime() / 1000) };
-  return typeof from === "number" ? { "!": "long", value: from } : from;
+function startingAt(from: string | number | Date): Arguments {
+  return toArguments({ "x-stream-offset": typeof from === "number" ? BigInt(from) : from });
 }
 
 /** AMQP can't ask for the offset of a stream's first or last message, or of a time, so this reads it. */
@@ -139,7 +139,7 @@ async function probe(
       if (message && (at === "last" || offset === undefined)) {
         offset = offsetOf(message as unknown as RawMessage);
       }
-    }, { arguments: { "x-stream-offset": position(at) } });
+    }, { arguments: startingAt(at) });
     // Messages mostly come before the answer to a later request. If none has, it waits a little.
     await channel.prefetch(1);
     for (let waited = 0; offset === undefined && waited < 100; waited += 20) await sleep(20);

@@ -42,7 +42,7 @@ interface Caller {
   fail(error: unknown): void;
 }
 
-type Request<T, R> = Order<T> & { options: ReplyOptions<R> };
+export type Request<T, R> = Order<T> & { options: ReplyOptions<R> };
 
 const REPLY_TO = "amq.rabbitmq.reply-to";
 
