@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import { handle } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
+import { observe } from "./support/fates.ts";
 import { all, bodies, fill, rejects, takeFrom, until } from "./support/helpers.ts";
-import { drain, fillForeign, isOnBroker, QUORUM, watch } from "./support/queues.ts";
+import { drain, fillForeign, isOnBroker, QUORUM } from "./support/queues.ts";
 
 /** Publishes to something that has gone. Warren may make it again, refuse, or wait for it. */
 function publishToMissing(target, options) {
@@ -40,7 +41,7 @@ Deno.test("a listener leaves a deleted exchange to its owner, and hears it again
   const exchange = bus.exchange(unique("theirs"), { createAs: "topic" });
   const declare = () => owner.assertExchange(exchange.name, "direct", { durable: false });
   await declare();
-  const heard = watch(exchange.listen({ keys: "k" }));
+  const heard = observe(exchange.listen({ keys: "k" }));
   await bus.ready();
   await owner.deleteExchange(exchange.name);
   await until(() => bus.seen.length > 0);
@@ -56,7 +57,7 @@ for (const [kind, settings] of foreignQueues) {
     await using bus = await open(), owner = await otherClient();
     const queue = bus.queue(unique("theirs"));
     await fillForeign(owner, queue.name, [], settings);
-    const got = watch(queue.consume().pipe(handle((m) => m.body)));
+    const got = observe(queue.consume().pipe(handle((m) => m.body)));
     await queue.publish("early");
     await until(() => bus.stats().acknowledged === 1);
     await owner.deleteQueue(queue.name);

@@ -2,11 +2,10 @@ import assert from "node:assert/strict";
 import { bufferCount, map, Subject, tap } from "rxjs";
 import { handle, where } from "@warren/rx";
 import { open, unique } from "./support/broker.ts";
-import { assertKept, assertLeft, fail, observe, queueOf } from "./support/fates.ts";
+import { assertKept, assertLeft, decided, fail, observe, queueOf } from "./support/fates.ts";
 import { until } from "./support/helpers.ts";
 
 const bug = () => fail("a bug");
-const decided = (bus) => until(() => bus.stats().parked + bus.stats().acknowledged > 0);
 
 Deno.test("a buffer between two handlers neither loses the bad message nor parks the good", async () => {
   await using bus = await open();

@@ -4,7 +4,7 @@ import { firstValueFrom } from "rxjs";
 import { connect } from "@warren/rx";
 import { freePort } from "../tools/broker/mod.ts";
 import { open, unique } from "./support/broker.ts";
-import { makeAuthority, tlsConfig } from "./support/certificates.ts";
+import { CERTIFICATE_LOGIN, makeAuthority, tlsConfig } from "./support/certificates.ts";
 import { bodies, collect, rejects, until } from "./support/helpers.ts";
 import { privateBroker } from "./support/private_broker.ts";
 import { makeToken, TOKEN_CONFIG, trustTokens } from "./support/tokens.ts";
@@ -20,9 +20,7 @@ const broker = await privateBroker({
   config: [
     ...tlsConfig(tlsPort, { ca, server }),
     "ssl_options.fail_if_no_peer_cert = true",
-    "ssl_cert_login_from = common_name",
-    "auth_mechanisms.1 = PLAIN",
-    "auth_mechanisms.2 = EXTERNAL",
+    ...CERTIFICATE_LOGIN,
     ...TOKEN_CONFIG,
   ],
 });

@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { bytes, mapBody, restoreMessage } from "@warren/rx";
 import { numbers, takeFrom } from "./support/helpers.ts";
 import { assertCopy, boundQueue, record, replay, stage } from "./support/journeys.ts";
-import { journeys, succeeds } from "./support/journeys.ts";
-import { lines, publish } from "./support/scripts.ts";
+import { journeys } from "./support/journeys.ts";
+import { lines, publish, succeeds } from "./support/scripts.ts";
 import { binary, decodeProperties, field } from "./support/wire.ts";
 
 const MICROSECONDS = 1_893_456_000_123_456n;

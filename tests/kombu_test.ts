@@ -3,9 +3,9 @@ import { tap } from "rxjs";
 import { bytes, handle, json, mapBody } from "@warren/rx";
 import { url } from "./support/broker.ts";
 import { collect, numbers, takeFrom, until } from "./support/helpers.ts";
-import { journeys, stage, succeeds } from "./support/journeys.ts";
+import { journeys, stage } from "./support/journeys.ts";
 import { kombuTest, runKombu } from "./support/kombu.ts";
-import { subscribe } from "./support/scripts.ts";
+import { subscribe, succeeds } from "./support/scripts.ts";
 
 const TEXT = "Grüße, 世界 🐇";
 const EVERY_BYTE = Uint8Array.from(numbers(256));
@@ -34,7 +34,7 @@ kombuTest("kombu's gzip-compressed JSON is read, with a codec and without", asyn
 kombuTest("the subscriber prints kombu's gzip-compressed JSON inflated", async () => {
   await using scene = await stage([]);
   await runKombu(url, sendTask(scene.from));
-  const out = await succeeds(subscribe(["-q", scene.from, "-n", 1, "--format", "body"]));
+  const { out } = await succeeds(subscribe(["-q", scene.from, "-n", 1, "--format", "body"]));
   assert.deepEqual(JSON.parse(out), TASK);
 });
 

@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { connect, handle } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
+import { observe } from "./support/fates.ts";
 import { all, bodies, collect, numbers, rejects, takeFrom, until } from "./support/helpers.ts";
 import { privateBroker } from "./support/private_broker.ts";
-import { watch } from "./support/queues.ts";
 import { olderThan } from "./support/version.ts";
 
 const FRAME_MAX = 8192;
@@ -140,7 +140,7 @@ for (const [limit, count, options] of channelLimits) {
     await news.publish("before");
     const listeners = [];
     for (const _ of numbers(count)) {
-      listeners.push(watch(news.listen()));
+      listeners.push(observe(news.listen()));
       // The broker counts a user's channels late, so it may let a whole burst through.
       if (options.username) await bus.ready().catch(() => {});
     }
@@ -173,9 +173,9 @@ Deno.test("a burst beyond a user's max-channels spares those that fit, and those
   for (const username of HASTY_USERS) {
     await using bus = await openBus(login(username));
     const news = bus.fanout(unique("news"));
-    const earlier = numbers(2).map(() => watch(news.listen()));
+    const earlier = numbers(2).map(() => observe(news.listen()));
     await bus.ready();
-    const burst = numbers(20).map(() => watch(news.listen()));
+    const burst = numbers(20).map(() => observe(news.listen()));
     await bus.ready().catch(() => {});
     const failed = burst.filter(({ error }) => error);
     assert.ok(failed.length <= 16, `${failed.length} of 20 failed.`);

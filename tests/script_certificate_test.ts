@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { freePort } from "../tools/broker/mod.ts";
-import { makeAuthority, tlsConfig } from "./support/certificates.ts";
+import { CERTIFICATE_LOGIN, makeAuthority, tlsConfig } from "./support/certificates.ts";
 import { privateBroker } from "./support/private_broker.ts";
 import { fails, follow, publish, subscribe, succeeds } from "./support/scripts.ts";
 
@@ -13,9 +13,7 @@ await privateBroker({
   users: [{ name: "ours client", vhost: "certified" }],
   config: [
     ...tlsConfig(port, { ca, server }),
-    "ssl_cert_login_from = common_name",
-    "auth_mechanisms.1 = PLAIN",
-    "auth_mechanisms.2 = EXTERNAL",
+    ...CERTIFICATE_LOGIN,
   ],
 });
 Deno.test.afterAll(() => Deno.remove(folder, { recursive: true }));

@@ -5,8 +5,8 @@ import assert from "node:assert/strict";
 import { handle, json } from "@warren/rx";
 import { open, otherClient, unique } from "./support/broker.ts";
 import { bodies, depthBecomes, takeFrom, until } from "./support/helpers.ts";
-import { assertCopy, replay, stage, succeeds } from "./support/journeys.ts";
-import { lines, publish, subscribe } from "./support/scripts.ts";
+import { assertCopy, replay, stage } from "./support/journeys.ts";
+import { lines, publish, subscribe, succeeds } from "./support/scripts.ts";
 import { wireClient } from "./support/wire_client.ts";
 
 const read = (name) => Deno.readTextFileSync(new URL(`fixtures/0.1.0/${name}`, import.meta.url));
@@ -43,7 +43,7 @@ Deno.test("recording a replay of 0.1.0's recording gives its fields the same val
   const records = lines(read("recording.jsonl")).map((line) => JSON.parse(line));
   await succeeds(publish(["-q", scene.to, "--format", "json"], read("recording.jsonl")));
   const flags = ["-q", scene.to, "-n", records.length, "--format", "json"];
-  const again = lines(await succeeds(subscribe(flags))).map((line) => JSON.parse(line));
+  const again = lines((await succeeds(subscribe(flags))).out).map((line) => JSON.parse(line));
   const fields = ({ exchange, key, id, timestamp, encoding, body, source, headers }) => {
     const { text, small, large, ratio, big, yes, nothing, at, data, list, table } = headers;
     const values = [text, small, large, ratio, big, yes, nothing, at, data, list, table];
@@ -117,7 +117,7 @@ Deno.test("messages that 0.1.0 parked are unparked whole", async () => {
 
 Deno.test("the scripts list and unpark what 0.1.0 parked, with its origins", async () => {
   const { name } = await parkedByOldVersion();
-  const listing = await succeeds(subscribe(["-q", name, "--parked", "--format", "json"]));
+  const { out: listing } = await succeeds(subscribe(["-q", name, "--parked", "--format", "json"]));
   const records = lines(listing).map((line) => JSON.parse(line));
   assert.deepEqual(origins(records), ORIGINS);
   assert.equal(records[0].reason, "mailbox is full");

@@ -2,13 +2,12 @@ import assert from "node:assert/strict";
 import { concatMap, config, delay, map, share, Subject, tap } from "rxjs";
 import { handle, handleBatch } from "@warren/rx";
 import { open, unique } from "./support/broker.ts";
-import { assertKept, assertLeft, fail, forever, HASTY, observe } from "./support/fates.ts";
+import { assertKept, assertLeft, decided, fail, forever, HASTY, observe } from "./support/fates.ts";
 import { queueOf } from "./support/fates.ts";
 import { gate, until } from "./support/helpers.ts";
 
 const toResult = () => handle((m) => `result of ${m.body}`);
 const bug = () => fail("a bug");
-const decided = (bus) => until(() => bus.stats().parked + bus.stats().acknowledged > 0);
 
 const LATER_STAGES = {
   "a handler": [delay(60_000), handle(forever)],

@@ -37,3 +37,10 @@ export function tlsConfig(port, { ca, server }) {
     "ssl_options.verify = verify_peer",
   ];
 }
+
+/** The further lines that let a client log in by its certificate's common name. */
+export const CERTIFICATE_LOGIN = [
+  "ssl_cert_login_from = common_name",
+  "auth_mechanisms.1 = PLAIN",
+  "auth_mechanisms.2 = EXTERNAL",
+];

@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { Buffer } from "node:buffer";
 import { isDeepStrictEqual } from "node:util";
 import { otherClient, unique } from "./broker.ts";
 import { fill, until } from "./helpers.ts";
+import { fillForeign } from "./queues.ts";
 
 /** Options for a bus whose handlers never finish, so that closing it is quick. */
 export const HASTY = { drainTimeout: 300 };
@@ -24,16 +24,10 @@ export async function queueOf(bus, values, settings = { type: "classic" }) {
 /** Someone else's quorum queue, which deletes a message after 20 requeues on every version. */
 export async function plainQueueOf(bus, values, url) {
   await using other = await otherClient(url);
-  const { queue } = await other.assertQueue(unique("plain"), {
-    arguments: { "x-queue-type": "quorum", "x-delivery-limit": 20 },
-  });
-  for (const value of values) {
-    other.sendToQueue(queue, Buffer.from(JSON.stringify(value)), {
-      contentType: "application/json",
-    });
-  }
-  await other.waitForConfirms();
-  return bus.queue(queue);
+  const name = unique("plain");
+  const args = { "x-queue-type": "quorum", "x-delivery-limit": 20 };
+  await fillForeign(other, name, values, { arguments: args });
+  return bus.queue(name);
 }
 
 /** Subscribes, and keeps the `values`, the `error` and whether the stream has `ended`. */
@@ -100,4 +94,9 @@ export async function assertKept(bus, queue, bodies) {
   const found = await remains(queue, (found) => lost(found).length === 0);
   assert.deepEqual({ lost: lost(found) }, { lost: [] });
   return found;
+}
+
+/** Waits until the bus has parked or acknowledged a delivery. */
+export function decided(bus) {
+  return until(() => bus.stats().parked + bus.stats().acknowledged > 0);
 }

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { bytes, handle } from "@warren/rx";
 import { open, otherClient, unique } from "./broker.ts";
 import { all, until } from "./helpers.ts";
-import { publish, subscribe } from "./scripts.ts";
+import { publish, subscribe, succeeds } from "./scripts.ts";
 import { field, withoutCapitalL } from "./wire.ts";
 import { wireClient } from "./wire_client.ts";
 
@@ -33,14 +33,8 @@ export async function stage(messages, fromArguments = {}) {
   return { bus, other, wire, from, to, count, [Symbol.asyncDispose]: () => stack.disposeAsync() };
 }
 
-export async function succeeds(script) {
-  const { code, out, err } = await script;
-  assert.equal(code, 0, err);
-  return out;
-}
-
-export const record = (queue, count) =>
-  succeeds(subscribe(["-q", queue, "-n", count, "--format", "json"]));
+export const record = async (queue, count) =>
+  (await succeeds(subscribe(["-q", queue, "-n", count, "--format", "json"]))).out;
 
 export const replay = (exchange, records) =>
   succeeds(publish(["-e", exchange, "--format", "json"], records));

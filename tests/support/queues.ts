@@ -40,13 +40,3 @@ export async function isOnBroker(kind, name, url) {
   return await other[`check${kind}`](name)
     .then(() => true, (error) => error.code === 404 ? false : Promise.reject(error));
 }
-
-/** Subscribes, and gives an object that has the `values` so far, and the `error` if one came. */
-export function watch(source) {
-  const seen = { values: [], error: undefined };
-  source.subscribe({
-    next: (value) => seen.values.push(value),
-    error: (error) => seen.error = error,
-  });
-  return seen;
-}
