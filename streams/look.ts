@@ -67,8 +67,8 @@ export async function lookAt(
   }
 }
 
-/** What one look has fetched is hidden from another, which could take it for dropped. */
-function alone(bus: Parts, queue: string, work: () => Promise<void>): Promise<void> {
+/** What a look has fetched is hidden: another could take it for dropped, or the queue for empty. */
+export function alone(bus: Parts, queue: string, work: () => Promise<void>): Promise<void> {
   const lock = queue.replace(/\.parked$/, ".#look");
   return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus.link, lock, work));
 }
@@ -124,7 +124,10 @@ async function renewalFor(
     }
     if (Number(limit) < AMPLE_LIMIT) throw refuse(`${why} its delivery limit is only ${limit}`);
   }
-  const to = toQueue(name, `renew ${name}`, () => Promise.resolve());
+  // A look creates nothing, so a copy for a queue that has been deleted must fail.
+  const to = toQueue(name, `renew ${name}`, async (sending) => {
+    if (!await exists(sending, "Queue", name)) throw notFound("Queue", name, "It was deleted.");
+  });
   return {
     dueAt: isParked ? Infinity : Math.max(1, Math.floor(Number(limit) / 2)),
     live: !isParked,

@@ -4,7 +4,7 @@ import type { Take } from "./consume/browse.ts";
 import type { SourceOptions } from "./consume/intake.ts";
 import { FORGIVEN, ParkedMessage } from "./consume/parking.ts";
 import { consumeQueue, queueDestination } from "./durable.ts";
-import { lookAt, type Purpose } from "./look.ts";
+import { alone, lookAt, type Purpose } from "./look.ts";
 import { asSent, type AsyncCodec, codecFor, encode } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import { type Delivery, Message } from "./message/message.ts";
@@ -187,18 +187,19 @@ export class Queue<T> extends Target<T> {
    */
   async delete({ ifEmpty = false }: { ifEmpty?: boolean } = {}): Promise<void> {
     const { link, topology } = this.#bus;
-    await link.run(async (session) => {
-      const { messageCount = 0, consumerCount = 0 } =
-        ifEmpty && await countsOf(session, this.name) || {};
-      if (messageCount + consumerCount > 0) {
-        const cause = `it has ${messageCount} waiting messages and ${consumerCount} consumers`;
-        throw new WarrenError("REJECTED", `Cannot delete queue ${quote(this.name)}: ${cause}.`);
-      }
-      await topology.remove(session, "Queue", this.name);
-      const parked = parkedName(this.name);
-      if (parked && (await countsOf(session, parked))?.messageCount === 0) {
-        await topology.remove(session, "Queue", parked);
-      }
+    const count = (name: string) => link.run((session) => countsOf(session, name));
+    const remove = (name: string) => link.run((session) => topology.remove(session, "Queue", name));
+    const removeIfUnused = async () => {
+      const { messageCount = 0, consumerCount = 0 } = await count(this.name) ?? {};
+      if (messageCount + consumerCount === 0) return await remove(this.name);
+      const cause = `it has ${messageCount} waiting messages and ${consumerCount} consumers`;
+      throw new WarrenError("REJECTED", `Cannot delete queue ${quote(this.name)}: ${cause}.`);
+    };
+    await (ifEmpty ? alone(this.#bus, this.name, removeIfUnused) : remove(this.name));
+    const parked = parkedName(this.name);
+    if (!parked || (await count(parked))?.messageCount !== 0) return;
+    await alone(this.#bus, parked, async () => {
+      if ((await count(parked))?.messageCount === 0) await remove(parked);
     });
   }
 

@@ -1,9 +1,19 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { handle, json } from "@warren/rx";
-import { open, otherClient, unique } from "./support/broker.ts";
-import { bodies, collect, fill, numbers, rejects, takeFrom, until } from "./support/helpers.ts";
+import { handle, json, text } from "@warren/rx";
+import { open, otherClient, port, unique } from "./support/broker.ts";
+import {
+  bodies,
+  collect,
+  fill,
+  gate,
+  numbers,
+  rejects,
+  takeFrom,
+  until,
+} from "./support/helpers.ts";
 import { fillParked, isOnBroker } from "./support/queues.ts";
+import { startWiretap } from "./support/wiretap.ts";
 
 Deno.test("discard removes the parked messages that are chosen, and no others", async () => {
   await using bus = await open();
@@ -110,4 +120,58 @@ Deno.test("delete with ifEmpty never costs a parked message", async () => {
   await fillParked(bus, queue, ["bad"]);
   await queue.delete({ ifEmpty: true }).catch((error) => assert.equal(error.code, "REJECTED"));
   assert.deepEqual(bodies(await queue.parked()), ["bad"]);
+});
+
+/** A codec that holds up a look, from when it has `fetched` a message until `resume` is opened. */
+function hesitant() {
+  const [fetched, resume] = [gate(), gate()];
+  const decode = (data) => (fetched.open(), resume.then(() => text.decode(data)));
+  return { fetched, resume, codec: { ...text, decode } };
+}
+
+Deno.test("delete keeps a parked queue whose messages another bus is looking at", async () => {
+  await using tap = await startWiretap(port);
+  await using looker = await open(), bus = await open({}, tap.url);
+  const { fetched, resume, codec } = hesitant();
+  const name = unique("work");
+  await fillParked(looker, looker.queue(name), ["bad"]);
+  const look = looker.queue(name, { codec }).parked();
+  await fetched;
+  const deleted = bus.queue(name).delete();
+  const sent = (method, word) => tap.sentOf(method).some(({ fields }) => fields.includes(word));
+  await until(() => sent("queue.declare", ".#look") || sent("queue.delete", ".parked"));
+  resume.open();
+  await Promise.all([look, deleted]);
+  assert.deepEqual(bodies(await bus.queue(name).parked()), ["bad"]);
+});
+
+Deno.test("delete with ifEmpty keeps a queue whose messages the bus is peeking at", async () => {
+  await using bus = await open();
+  const { fetched, resume, codec } = hesitant();
+  const queue = bus.queue(unique("work"), { type: "classic", codec });
+  await queue.publish("in view");
+  const look = queue.peek();
+  await fetched;
+  const refused = rejects(queue.delete({ ifEmpty: true }), "REJECTED");
+  // Requests are answered in order, so a delete that didn't wait has counted by now.
+  await queue.exists();
+  resume.open();
+  await Promise.all([look, refused]);
+  assert.deepEqual(bodies(await queue.peek()), ["in view"]);
+});
+
+Deno.test("a look at a parked queue that someone deletes meanwhile fails, and sends no more", async () => {
+  await using bus = await open(), other = await otherClient();
+  const { fetched, resume, codec } = hesitant();
+  const name = unique("work");
+  await fillParked(bus, bus.queue(name), ["bad"]);
+  const look = bus.queue(name, { codec }).parked();
+  await fetched;
+  await other.deleteQueue(`${name}.parked`);
+  let failure;
+  look.catch((error) => failure = error);
+  resume.open();
+  assert.match((await until(() => failure)).message, /no queue/);
+  assert.equal(bus.stats().unconfirmed, 0);
+  assert.equal(await isOnBroker("Queue", `${name}.parked`), false);
 });

@@ -8,6 +8,7 @@ const METHODS = {
   "10.70": "connection.update-secret",
   "50.10": "queue.declare",
   "50.20": "queue.bind",
+  "50.40": "queue.delete",
   "60.10": "basic.qos",
   "60.20": "basic.consume",
   "60.60": "basic.deliver",
