@@ -17,8 +17,6 @@
  *
  * @module
  */
-import "./streams/modules.ts";
-
 export { connect, type ConnectOptions } from "./streams/connect.ts";
 export type { TlsOptions } from "./streams/amqp/connection.ts";
 export type { Bus, BusHealth, BusState, BusStats } from "./streams/bus.ts";
@@ -46,7 +44,7 @@ export type {
 export type { Stream, StreamOptions } from "./streams/stream.ts";
 export type { AnyTarget, Target } from "./streams/target.ts";
 export type { Bindings, ExchangeType, QueueSettings } from "./streams/amqp/declarations.ts";
-export type { SourceOptions } from "./streams/consume/intake.ts";
+export type { SourceOptions } from "./streams/consume/inbox.ts";
 export type { PublishOptions, SendOptions } from "./streams/publish/compose.ts";
 export type { Publisher, PublisherOptions, PublisherTotals } from "./streams/publish/publisher.ts";
 export type { Receipt } from "./streams/publish/send.ts";
@@ -54,7 +52,7 @@ export type { Receipt } from "./streams/publish/send.ts";
 export type { EventKeys, EventTopic } from "./streams/event_topic.ts";
 export type * from "./streams/patterns/events.ts";
 export type { ReadOptions, StreamMessage } from "./streams/patterns/history.ts";
-export type { MessageSource } from "./streams/patterns/iterate.ts";
+export type { MessageSource } from "./streams/operators/iterate.ts";
 export type {
   ReplyOptions,
   RequestAllOptions,
@@ -79,5 +77,3 @@ export type { HandleOptions } from "./streams/operators/options.ts";
 export { pull, type PullOptions } from "./streams/operators/pull.ts";
 export type { Emitted, Finished } from "./streams/operators/result.ts";
 export { where } from "./streams/operators/where.ts";
-
-export type { Modules } from "./streams/modules.ts";

@@ -11,9 +11,20 @@
  *
  * @module
  */
-import { type Context, context, propagation, ROOT_CONTEXT, trace } from "@opentelemetry/api";
-import { type Attributes, type Span, SpanKind, SpanStatusCode } from "@opentelemetry/api";
-import { isObservable, Observable, tap } from "rxjs";
+import {
+  type Context,
+  context,
+  propagation,
+  ROOT_CONTEXT,
+  trace,
+} from "npm:@opentelemetry/api@^1.9.0";
+import {
+  type Attributes,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+} from "npm:@opentelemetry/api@^1.9.0";
+import { isObservable, Observable, tap } from "npm:rxjs@7";
 import type { Message } from "./streams/message/message.ts";
 import type { Server, Tracer } from "./streams/message/tracer.ts";
 import { messageOf, WarrenError } from "./streams/support/errors.ts";

@@ -1,5 +1,5 @@
 // Prints the messages of an exchange, a queue or a stream, or runs a command for each. See --help.
-import type { Observable } from "rxjs";
+import type { Observable } from "npm:rxjs@7";
 import { handle, type Message } from "./mod.ts";
 import { worker } from "./cli/exec.ts";
 import { asSent, formatter } from "./cli/formats.ts";

@@ -16,8 +16,8 @@
  */
 // It holds only types, but `deno pack` lists a dependency only if it is imported at run time. Here,
 // that costs no program any time.
-import "@standard-schema/spec";
-import { Window } from "./streams/flow/hold.ts";
+import "npm:@standard-schema/spec@^1.1.0";
+import { PrefetchWindow } from "./streams/flow/window.ts";
 import { type Outcome, Settlement } from "./streams/flow/settlement.ts";
 import { codecFor, encode } from "./streams/message/codec.ts";
 import { Delivery } from "./streams/message/message.ts";
@@ -51,7 +51,7 @@ class TestSettlement extends Settlement {
 /** Makes a delivery of `body`. Its `outcome` resolves when it is acked, requeued or parked. */
 export function testDelivery<T>(body: T, options: MessageParts = {}): TestDelivery<T> {
   const { promise: outcome, resolve } = Promise.withResolvers<Outcome>();
-  const settlement = new TestSettlement(new Window(Infinity), {
+  const settlement = new TestSettlement(new PrefetchWindow(Infinity), {
     lost: false,
     settle: (_settlement, outcome) => resolve(outcome),
     undecided() {},

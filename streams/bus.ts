@@ -7,11 +7,11 @@ import { Upkeep } from "./consume/upkeep.ts";
 import type { EventTopic } from "./event_topic.ts";
 import { type AnyExchangeOptions, Exchange, type ExchangeOptions } from "./exchange.ts";
 import { during } from "./flow/downstream.ts";
-import { cutOff } from "./flow/work.ts";
+import { cutOff } from "./flow/handler_call.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import type { EventCodecs } from "./message/decoder.ts";
 import type { Server, Tracer } from "./message/tracer.ts";
-import type { Parts } from "./parts.ts";
+import type { BusContext } from "./consume/context.ts";
 import { replier, Requester } from "./patterns/request.ts";
 import { supplyChannels } from "./publish/confirms.ts";
 import { Outbox } from "./publish/outbox.ts";
@@ -63,7 +63,7 @@ export interface BusSettings {
 
 /** The way to one broker or cluster, as `connect` gives it. */
 export class Bus implements AsyncDisposable {
-  #parts: Parts;
+  #context: BusContext;
   #publishing: ReconnectingConnection;
   #subscriptions = new Registry();
   #reporter = new Reporter();
@@ -86,7 +86,7 @@ export class Bus implements AsyncDisposable {
     const requester = new Requester(publishing, sending);
     const upkeep = new Upkeep(this.#subscriptions.active);
     this.#publishing = publishing;
-    this.#parts = {
+    this.#context = {
       ...sending,
       link,
       requester,
@@ -137,7 +137,7 @@ export class Bus implements AsyncDisposable {
 
   /** Figures for metrics. */
   stats(): BusStats {
-    const { outbox } = this.#parts;
+    const { outbox } = this.#context;
     return {
       subscriptions: this.#subscriptions.active.size,
       unconfirmed: outbox.size,
@@ -160,7 +160,7 @@ export class Bus implements AsyncDisposable {
     name: string,
     options?: ExchangeOptions<T>,
   ): Exchange<T, { keys?: never; headers?: never }> {
-    return new Exchange(this.#parts, name, { ...options, type: "fanout" });
+    return new Exchange(this.#context, name, { ...options, type: "fanout" });
   }
 
   /** A topic exchange with a codec for each key, so that a message's key tells its body's type. */
@@ -174,22 +174,22 @@ export class Bus implements AsyncDisposable {
     options?: ExchangeOptions<T>,
   ): Exchange<T, Pick<Bindings, "keys">>;
   topic(name: string, options?: ExchangeOptions<unknown>): unknown {
-    return new Exchange(this.#parts, name, { ...options, type: "topic" });
+    return new Exchange(this.#context, name, { ...options, type: "topic" });
   }
 
   /** An exchange of any type. */
   exchange<T = unknown>(name: string, options: AnyExchangeOptions<T> = {}): Exchange<T> {
-    return new Exchange(this.#parts, name, options);
+    return new Exchange(this.#context, name, options);
   }
 
   /** A work queue, or the queue of a durable subscription. */
   queue<T = unknown>(name: string, options: QueueOptions<T> = {}): Queue<T> {
-    return new Queue(this.#parts, name, options);
+    return new Queue(this.#context, name, options);
   }
 
   /** A stream, which keeps its messages after they are read. */
   stream<T = unknown>(name: string, options: StreamOptions<T> = {}): Stream<T> {
-    return new Stream(this.#parts, name, options);
+    return new Stream(this.#context, name, options);
   }
 
   /**
@@ -197,7 +197,7 @@ export class Bus implements AsyncDisposable {
    * request is acknowledged once that is confirmed. A reply to a caller that has left is dropped.
    */
   replier<T = unknown>({ codec }: { codec?: AsyncCodec<T> } = {}): Publisher<T> {
-    return replier(this.#parts, codec);
+    return replier(this.#context, codec);
   }
 
   /** Resolves once every subscription made so far is running or has ended. Rejects if one failed. */
@@ -223,7 +223,7 @@ export class Bus implements AsyncDisposable {
   }
 
   async #drain(): Promise<void> {
-    const { link, outbox, requester, publishers, looks, drainTimeout, report } = this.#parts;
+    const { link, outbox, requester, publishers, looks, drainTimeout, report } = this.#context;
     const subscriptions = [...this.#subscriptions.active];
     const deadline = performance.now() + drainTimeout;
     const left = () => Math.max(0, deadline - performance.now());
@@ -232,7 +232,7 @@ export class Bus implements AsyncDisposable {
     const drained = Promise.all([looks.over(), ...subscriptions.map((it) => it.done)]);
     cutOff(() => subscriptions.forEach((subscription) => subscription.drain(true)));
     await within(drainTimeout * 0.9, drained);
-    for (const { intake } of subscriptions) intake.window.interrupt("closed");
+    for (const { inbox } of subscriptions) inbox.window.interrupt("closed");
 
     for (const publisher of publishers) endStream(() => publisher.unsubscribe(), report);
     requester.close();
@@ -256,7 +256,7 @@ export class Bus implements AsyncDisposable {
 
   /** Derives the state from the two connections, and reports a change. */
   #update(error?: unknown): void {
-    const { link, report } = this.#parts;
+    const { link, report } = this.#context;
     const [before, sending] = [this.#state, this.#publishing.current];
     if (before === "closed") return;
     if (!link.current || !sending) {

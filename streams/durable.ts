@@ -1,16 +1,16 @@
 // What a work queue and the queue of a durable subscription have in common.
 import type { QueueSpec } from "./amqp/declarations.ts";
 import { consume, type DurableSource } from "./consume/consume.ts";
-import type { SourceOptions } from "./consume/intake.ts";
+import type { SourceOptions } from "./consume/inbox.ts";
 import { removal } from "./consume/parking.ts";
 import type { Decoder } from "./message/decoder.ts";
-import type { Parts } from "./parts.ts";
+import type { BusContext } from "./consume/context.ts";
 import { delayed } from "./patterns/delay.ts";
-import { iterable, type MessageSource } from "./patterns/iterate.ts";
+import { iterable, type MessageSource } from "./operators/iterate.ts";
 import { toQueue } from "./publish/copy.ts";
 import type { Destination } from "./publish/outgoing.ts";
 
-export function queueDestination(bus: Parts, spec: QueueSpec): Destination {
+export function queueDestination(bus: BusContext, spec: QueueSpec): Destination {
   const id = JSON.stringify(spec, (_, value) => typeof value === "bigint" ? `${value}` : value);
   const { name } = spec;
   return toQueue(
@@ -22,7 +22,7 @@ export function queueDestination(bus: Parts, spec: QueueSpec): Destination {
 
 /** `wiring` is given for a queue that is bound to an exchange. */
 export function consumeQueue<M>(
-  bus: Parts,
+  bus: BusContext,
   spec: QueueSpec,
   decoder: Decoder,
   options: SourceOptions,

@@ -3,7 +3,7 @@ import type { ConsumeOptions, Exchange, ListenOptions } from "./exchange.ts";
 import type { Message } from "./message/message.ts";
 import type { BodyFor, BodyOf, EventDelivery, EventMessage } from "./patterns/events.ts";
 import type { KeysMatching, Patterns } from "./patterns/events.ts";
-import type { MessageSource } from "./patterns/iterate.ts";
+import type { MessageSource } from "./operators/iterate.ts";
 import type { RequestAllOptions, RequestOptions } from "./patterns/request.ts";
 import type { PublishOptions } from "./publish/compose.ts";
 import type { Publisher, PublisherOptions } from "./publish/publisher.ts";

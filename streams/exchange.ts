@@ -3,9 +3,9 @@ import { brokerName, keyMatcher, planBindings, queueSpec } from "./amqp/declarat
 import type { Binding, Bindings, ExchangeSpec, ExchangeType } from "./amqp/declarations.ts";
 import type { QueueSettings, QueueSpec } from "./amqp/declarations.ts";
 import { changeBindings, declareTemporaryQueue, exists } from "./amqp/topology.ts";
-import type { Found, Kind } from "./amqp/topology.ts";
+import type { Declared, Kind } from "./amqp/topology.ts";
 import type { DurableSource } from "./consume/consume.ts";
-import type { SourceOptions } from "./consume/intake.ts";
+import type { SourceOptions } from "./consume/inbox.ts";
 import { listen } from "./consume/listen.ts";
 import { consumeQueue } from "./durable.ts";
 import type { AsyncCodec } from "./message/codec.ts";
@@ -13,8 +13,8 @@ import { Decoder, type EventCodecs } from "./message/decoder.ts";
 import { header } from "./message/headers.ts";
 import type { Delivery, Message } from "./message/message.ts";
 import { originOf, type RawMessage } from "./message/raw.ts";
-import type { Parts } from "./parts.ts";
-import { iterable, type MessageSource } from "./patterns/iterate.ts";
+import type { BusContext } from "./consume/context.ts";
+import { iterable, type MessageSource } from "./operators/iterate.ts";
 import { checkIntegers, invalid, quote } from "./support/errors.ts";
 import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
@@ -51,13 +51,13 @@ const TYPES = [undefined, "fanout", "topic", "direct", "headers"];
 
 /** An exchange, declared on first use. `B` is the kind of bindings that its type understands. */
 export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
-  #bus: Parts;
+  #bus: BusContext;
   #spec: ExchangeSpec;
   #decoder: Decoder;
 
   /** @internal */
   constructor(
-    bus: Parts,
+    bus: BusContext,
     given: string,
     options: AnyExchangeOptions<T> & { events?: EventCodecs },
   ) {
@@ -119,7 +119,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
       : this.#wiring(
         wanted,
         true,
-        (session) => destinationOf(target).declare(session) as Promise<Found>,
+        (session) => destinationOf(target).declare(session) as Promise<Declared>,
         kindOf(target),
       );
     await this.#bus.link.run(declare);
@@ -148,7 +148,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     );
   }
 
-  #typeIn(settings: Found["settings"]): string | undefined {
+  #typeIn(settings: Declared["settings"]): string | undefined {
     return settings?.type as string | undefined ?? this.#spec.type;
   }
 
@@ -167,7 +167,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
   #wiring(
     wanted: Bindings,
     durable: boolean,
-    declareTarget: (session: Session, exchange: Found) => Promise<Found>,
+    declareTarget: (session: Session, exchange: Declared) => Promise<Declared>,
     kind: Kind = "Queue",
   ): QueueWiring {
     const { name: exchange } = this;

@@ -1,16 +1,16 @@
 import { parkedName, type QueueSettings, type QueueSpec, queueSpec } from "./amqp/declarations.ts";
 import { countsOf, exists, notFound } from "./amqp/topology.ts";
-import type { Take } from "./consume/browse.ts";
-import type { SourceOptions } from "./consume/intake.ts";
+import type { Take } from "./inspect/browse.ts";
+import type { SourceOptions } from "./consume/inbox.ts";
 import { FORGIVEN, ParkedMessage } from "./consume/parking.ts";
 import { consumeQueue, queueDestination } from "./durable.ts";
-import { alone, lookAt, type Purpose } from "./look.ts";
+import { alone, lookAt, type Purpose } from "./inspect/look.ts";
 import { asSent, type AsyncCodec, codecFor, encode } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import { type Delivery, Message } from "./message/message.ts";
 import type { RawMessage } from "./message/raw.ts";
-import type { Parts } from "./parts.ts";
-import type { MessageSource } from "./patterns/iterate.ts";
+import type { BusContext } from "./consume/context.ts";
+import type { MessageSource } from "./operators/iterate.ts";
 import { copyFor, sendCopy } from "./publish/copy.ts";
 import { publish } from "./publish/send.ts";
 import { checkIntegers, invalid, quote, WarrenError } from "./support/errors.ts";
@@ -62,12 +62,12 @@ export interface QueueInfo {
 
 /** A named queue, declared on first use. Each message goes to one of its consumers. */
 export class Queue<T> extends Target<T> {
-  #bus: Parts;
+  #bus: BusContext;
   #spec: QueueSpec;
   #decoder: Decoder;
 
   /** @internal */
-  constructor(bus: Parts, name: string, options: QueueOptions<T>) {
+  constructor(bus: BusContext, name: string, options: QueueOptions<T>) {
     const [spec, decoder] = [queueSpec(name, options), new Decoder(options.codec)];
     super(bus, queueDestination(bus, spec), decoder);
     this.#bus = bus;

@@ -3,9 +3,9 @@ import { exists } from "./amqp/topology.ts";
 import { queueDestination } from "./durable.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
-import type { Parts } from "./parts.ts";
+import type { BusContext } from "./consume/context.ts";
 import { read, type ReadOptions, type StreamMessage } from "./patterns/history.ts";
-import { iterable, type MessageSource } from "./patterns/iterate.ts";
+import { iterable, type MessageSource } from "./operators/iterate.ts";
 import { checkIntegers } from "./support/errors.ts";
 import { Target } from "./target.ts";
 
@@ -21,12 +21,12 @@ export interface StreamOptions<T> {
 
 /** One of RabbitMQ's streams: a log that keeps its messages after they are read. */
 export class Stream<T> extends Target<T> {
-  #bus: Parts;
+  #bus: BusContext;
   #spec: QueueSpec;
   #decoder: Decoder;
 
   /** @internal */
-  constructor(bus: Parts, name: string, { maxAge, maxBytes, codec }: StreamOptions<T>) {
+  constructor(bus: BusContext, name: string, { maxAge, maxBytes, codec }: StreamOptions<T>) {
     checkIntegers({ maxAge, maxBytes }, 1, Number.MAX_SAFE_INTEGER);
     const spec = queueSpec(name, {
       arguments: {

@@ -1,7 +1,7 @@
 import type { AsyncCodec } from "./message/codec.ts";
 import type { Decoder } from "./message/decoder.ts";
 import { envelopeOf, type Message } from "./message/message.ts";
-import type { Parts } from "./parts.ts";
+import type { BusContext } from "./consume/context.ts";
 import { delayed } from "./patterns/delay.ts";
 import type {
   ReplyOptions,
@@ -12,7 +12,7 @@ import type {
 import { checkSendOptions, type PublishOptions } from "./publish/compose.ts";
 import type { Destination } from "./publish/outgoing.ts";
 import { type Publisher, type PublisherOptions, StreamPublisher } from "./publish/publisher.ts";
-import { type Order, publish, type Receipt } from "./publish/send.ts";
+import { publish, type PublishRequest, type Receipt } from "./publish/send.ts";
 import { invalid } from "./support/errors.ts";
 import type { Observable } from "./support/rx.ts";
 
@@ -29,7 +29,7 @@ export interface AnyTarget {
 
 /** Something that takes messages: an exchange, a work queue or a stream. */
 export class Target<T> {
-  #bus: Parts;
+  #bus: BusContext;
   #destination: Destination;
   #delayed: Destination | undefined;
   #decoder: Decoder;
@@ -42,7 +42,7 @@ export class Target<T> {
   }
 
   /** @internal */
-  constructor(bus: Parts, destination: Destination, decoder: Decoder) {
+  constructor(bus: BusContext, destination: Destination, decoder: Decoder) {
     this.#bus = bus;
     this.#destination = destination;
     this.#decoder = decoder;
@@ -106,7 +106,7 @@ export class Target<T> {
     return this.#bus.requester.requestAll(this.#request(body, options), options.within);
   }
 
-  #order(value: T | Message<T>, options: PublishOptions): Order<T> {
+  #order(value: T | Message<T>, options: PublishOptions): PublishRequest<T> {
     const to = options.delay
       ? this.#delayed ??= delayed(this.#bus.topology, this.#destination)
       : this.#destination;

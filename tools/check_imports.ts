@@ -14,6 +14,7 @@ import { capture } from "./broker/programs.ts";
 const LAYERS = [
   "streams/",
   "streams/patterns/",
+  "streams/inspect/",
   "streams/consume/",
   "streams/publish/",
   "streams/operators/",

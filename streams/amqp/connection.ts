@@ -1,9 +1,9 @@
 import { Buffer } from "node:buffer";
-import { type Channel, type ChannelModel, connect, credentials } from "amqplib";
+import { type Channel, type ChannelModel, connect, credentials } from "npm:amqplib@2.4.4";
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { abortable, Turns } from "../support/time.ts";
 import type { Address } from "./address.ts";
-import { patch, serverVersion, socketOf, withLastWords } from "./internals.ts";
+import { patch, serverVersion, socketOf } from "./internals.ts";
 import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
 
 export type { Channel };
@@ -67,8 +67,7 @@ export class Connection {
         ...{ signal: socket.signal },
       });
     try {
-      const dialled = withLastWords(secure, dial)
-        .then((model) => new Connection(model, socket, address, options));
+      const dialled = dial().then((model) => new Connection(model, socket, address, options));
       return await abortable(dialled, signal);
     } catch (error) {
       socket.abort();

@@ -4,7 +4,7 @@
 // queue shuffles and counts whatever is in flight at that moment. So a replacement first holds the
 // acknowledgements back, until the old consumer is full or the queue has gone quiet.
 import { setImmediate } from "node:timers";
-import type { Message } from "amqplib";
+import type { Message } from "npm:amqplib@2.4.4";
 import type { RawMessage } from "../message/raw.ts";
 import { sleep, turnTime, Watch, within } from "../support/time.ts";
 import { AckBatcher, type Verb } from "./ack_batcher.ts";

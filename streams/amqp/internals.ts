@@ -1,9 +1,8 @@
 // Everything that reaches into amqplib's internals, and the reason why its version is pinned.
 import type { Buffer } from "node:buffer";
-import net, { type Socket } from "node:net";
+import type { Socket } from "node:net";
 import type { Readable } from "node:stream";
-import tls from "node:tls";
-import type { Channel, ChannelModel } from "amqplib";
+import type { Channel, ChannelModel } from "npm:amqplib@2.4.4";
 import { Reader } from "../message/bytes.ts";
 import { readProperties } from "../message/properties.ts";
 
@@ -49,34 +48,6 @@ export function takeOver(channel: Channel): { socket: Socket; number: number } {
   channel.removeAllListeners("ack").removeAllListeners("nack");
   const { connection, ch } = channel as unknown as { connection: Internals; ch: number };
   return { socket: connection.stream, number: ch };
-}
-
-/**
- * amqplib drops the reason why a broker refuses to open a vhost, which alone tells a missing vhost
- * from a connection limit. This adds what the broker said last to the error.
- */
-export function withLastWords<T>(secure: boolean, dial: () => Promise<T>): Promise<T> {
-  const transport = (secure ? tls : net) as unknown as { connect(...args: unknown[]): Socket };
-  const { connect } = transport;
-  let said: Buffer | undefined;
-  let socket: Socket | undefined;
-  transport.connect = (...args) => {
-    socket = connect(...args);
-    const read = socket.read.bind(socket);
-    socket.read = (size) => {
-      const data = read(size);
-      said = data ?? said;
-      return data;
-    };
-    return socket;
-  };
-  try {
-    return dial()
-      .catch((error) => Promise.reject(Object.assign(error, { lastWords: said?.toString() })))
-      .finally(() => delete (socket as Partial<Socket> | undefined)?.read);
-  } finally {
-    transport.connect = connect;
-  }
 }
 
 /**

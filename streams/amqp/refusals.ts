@@ -38,11 +38,9 @@ export function explainDial(error: unknown, address: Address): unknown {
   }
   if (/SASL mechanism/.test(said)) return refusal("LOGIN_REFUSED", `${messageOf(error)}.`);
   if (/Expected ConnectionOpenOk/.test(said)) {
-    const limit = /connection limit \(\d+\) is reached/.exec(
-      (error as { lastWords: string }).lastWords,
-    );
-    if (limit) return refusal("REJECTED", `the ${limit[0]}, and a bus takes two connections.`);
-    const cause = `the vhost ${quote(vhost)} doesn't exist, or ${user} may not use it.`;
+    // amqplib drops the broker's reason, so these three causes can't be told apart.
+    const cause = `the vhost ${quote(vhost)} doesn't exist, ${user} may not use it, or a ` +
+      "connection limit is reached (a bus takes two connections).";
     return refusal("VHOST_REFUSED", cause);
   }
   if (/EPERM|Requires net access/.test(said)) {

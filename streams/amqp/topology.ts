@@ -17,7 +17,7 @@ export type Kind = "Queue" | "Exchange";
 export type Settings = Arguments;
 
 /** What is known of a queue or exchange. It has no settings if they couldn't be learned. */
-export interface Found {
+export interface Declared {
   name: string;
   settings: Settings | undefined;
 }
@@ -141,14 +141,14 @@ export class Topology {
   #adopted = new Map<string, Settings | undefined>();
 
   /** Creates or adopts an exchange. */
-  exchange(session: Session, spec: ExchangeSpec): Promise<Found> {
+  exchange(session: Session, spec: ExchangeSpec): Promise<Declared> {
     const { name, type = spec.createAs, durable = true } = spec;
     const wanted = { type: type ?? "fanout", durable, ...spec.arguments };
     return this.#declare(session, "Exchange", name, wanted, spec.type ? ["type"] : [], !!type);
   }
 
   /** Creates or adopts a named queue, and the parked queue that it dead-letters to. */
-  async queue(session: Session, spec: QueueSpec): Promise<Found> {
+  async queue(session: Session, spec: QueueSpec): Promise<Declared> {
     const wanted = { durable: spec.durable, ...spec.arguments };
     const found = await this.#declare(session, "Queue", spec.name, wanted, spec.explicit, true);
     await this.restoreParked(session, found);
@@ -156,13 +156,13 @@ export class Topology {
   }
 
   /** Learns what a queue is like, and creates nothing. It must exist. */
-  async inspectQueue(session: Session, spec: QueueSpec): Promise<Found> {
+  async inspectQueue(session: Session, spec: QueueSpec): Promise<Declared> {
     const guess = { durable: true, ...this.#adopted.get(`Queue ${spec.name}`) ?? spec.arguments };
     return { name: spec.name, settings: await inspect(session, "Queue", spec.name, guess, []) };
   }
 
   /** Without its parked queue, what a queue dead-letters waits where nobody can see it. */
-  async restoreParked(session: Session, queue: Found): Promise<void> {
+  async restoreParked(session: Session, queue: Declared): Promise<void> {
     if (!parksByItself(queue)) return;
     const parked = parkedSpec(queue.name);
     if (await exists(session, "Queue", parked.name)) return;
@@ -182,7 +182,7 @@ export class Topology {
     wanted: Settings,
     explicit: string[],
     mayCreate: boolean,
-  ): Promise<Found> {
+  ): Promise<Declared> {
     const id = `${kind} ${name}`;
     const asked = Object.fromEntries(explicit.map((setting) => [setting, wanted[setting]]));
     const settings = { ...this.#adopted.get(id) ?? wanted, ...asked };
@@ -218,19 +218,19 @@ export class Topology {
 }
 
 /** Whether the broker moves what the queue gives up on to `<queue>.parked`. */
-export function parksByItself({ name, settings }: Found): boolean {
+export function parksByItself({ name, settings }: Declared): boolean {
   return settings?.["x-dead-letter-exchange"] === "" &&
     settings["x-dead-letter-routing-key"] === `${name}.parked`;
 }
 
 /** Before RabbitMQ 4.0, a quorum queue with no delivery limit puts a returned message at its back. */
-export function returnsInOrder({ settings }: Found, connection: Connection): boolean {
+export function returnsInOrder({ settings }: Declared, connection: Connection): boolean {
   return connection.isAtLeast(4) || settings?.["x-queue-type"] === "classic" ||
     settings?.["x-delivery-limit"] !== undefined;
 }
 
 /** Makes a queue that goes with its connection, or with its consumer once it has had one. */
-export async function declareTemporaryQueue(session: Session, args: Arguments): Promise<Found> {
+export async function declareTemporaryQueue(session: Session, args: Arguments): Promise<Declared> {
   const settings = { "x-queue-type": "classic", ...args };
   const options = { exclusive: true, autoDelete: true, durable: false, arguments: settings };
   const made = await session.ask("create a temporary queue", (it) => it.assertQueue("", options));

@@ -2,7 +2,7 @@
 import type { Session } from "../amqp/connection.ts";
 import type { Arguments } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
-import { type Found, returnsInOrder } from "../amqp/topology.ts";
+import { type Declared, returnsInOrder } from "../amqp/topology.ts";
 import { type Mistake, type Outcome, Settlement, type Settler } from "../flow/settlement.ts";
 import { asSent, type AsyncCodec } from "../message/codec.ts";
 import type { Decoder } from "../message/decoder.ts";
@@ -12,8 +12,8 @@ import { deliveryCount, type RawMessage } from "../message/raw.ts";
 import { invalid, messageOf, quote } from "../support/errors.ts";
 import { Observable, type Subscriber } from "../support/rx.ts";
 import { backoffDelay, sleep, within } from "../support/time.ts";
-import { checkSourceOptions, type Inlet, type Intake } from "./intake.ts";
-import type { Limits, SourceOptions } from "./intake.ts";
+import { checkSourceOptions, type Inbox, type Inlet } from "./inbox.ts";
+import type { Limits, SourceOptions } from "./inbox.ts";
 import type { Removal } from "./parking.ts";
 import { StallWatch } from "./stall.ts";
 import { type SourceKind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
@@ -50,7 +50,7 @@ export function consume<M>(
       source,
       options,
       subscriber,
-      (owner, intake) => new Consumer(owner, intake, source),
+      (owner, inbox) => new Consumer(owner, inbox, source),
     );
   });
 }
@@ -63,25 +63,25 @@ const SUSPECT_DELIVERIES = 3;
 export class Consumer implements SourceKind {
   readonly durable = true;
   #owner: Pick<Subscription, "counts" | "bus">;
-  #intake: Intake;
+  #inbox: Inbox;
   #source: DurableSource;
   #stalls: StallWatch;
   #settlers = new WeakMap<Inlet, Settler>();
   #inlet: Inlet | undefined;
-  #queue: Found | undefined;
+  #queue: Declared | undefined;
   #singleActive = false;
   /** After how many deliveries a message is parked, because its queue would soon drop it. */
   #maxDeliveries = Infinity;
 
-  constructor(owner: Pick<Subscription, "counts" | "bus">, intake: Intake, source: DurableSource) {
+  constructor(owner: Pick<Subscription, "counts" | "bus">, inbox: Inbox, source: DurableSource) {
     this.#owner = owner;
-    this.#intake = intake;
+    this.#inbox = inbox;
     this.#source = source;
-    this.#stalls = new StallWatch(intake.window);
-    intake.undecided = () => this.#stalls.undecided.size;
+    this.#stalls = new StallWatch(inbox.window);
+    inbox.undecided = () => this.#stalls.undecided.size;
   }
 
-  open(queue: Found, { connection }: Session): Limits {
+  open(queue: Declared, { connection }: Session): Limits {
     const settings = queue.settings ?? {};
     if (settings["x-queue-type"] === "stream") throw isStream(queue.name);
     this.#queue = queue;
@@ -122,7 +122,7 @@ export class Consumer implements SourceKind {
     codec: AsyncCodec<unknown> | undefined = this.#source.decoder.codecOf(raw),
   ): Settlement {
     const round = Number(header(raw.properties.headers, "x-retry-round") ?? 0);
-    const settlement = new Settlement(this.#intake.window, this.#settlerFor(inlet), round);
+    const settlement = new Settlement(this.#inbox.window, this.#settlerFor(inlet), round);
     settlement.message = new Delivery(body, { raw, codec, settlement });
     return settlement;
   }
@@ -133,7 +133,7 @@ export class Consumer implements SourceKind {
 
   /** What was emitted can still be settled, for a while. */
   async linger(): Promise<void> {
-    const { window, exhausted } = this.#intake;
+    const { window, exhausted } = this.#inbox;
     const stalls = this.#stalls;
     const over = () => window.state === "closed" || !this.#inlet || this.#inlet.lost;
     if (exhausted) await window.until(() => over() || window.holds === 0);
@@ -168,11 +168,11 @@ export class Consumer implements SourceKind {
     if (outcome.type === "acked") {
       counts.acknowledged++;
       inlet.settle(raw.fields.deliveryTag, "ack");
-      this.#intake.finished();
+      this.#inbox.finished();
     } else if (outcome.type === "requeued") {
       counts.requeued++;
       // A single active consumer that has stopped hands everything over at once, by closing.
-      if (this.#singleActive && this.#intake.remaining === 0) return;
+      if (this.#singleActive && this.#inbox.remaining === 0) return;
       inlet.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "return");
     } else {
       settlement.retain();
@@ -186,13 +186,13 @@ export class Consumer implements SourceKind {
     settlement: Settlement,
     outcome: Outcome,
   ): Promise<void> {
-    const { window } = this.#intake;
+    const { window } = this.#inbox;
     const queue = this.#source.name;
     for (let failures = 1; !inlet.lost; failures++) {
       try {
         this.#owner.counts[await this.#source.remove(raw, settlement, outcome)]++;
         inlet.settle(raw.fields.deliveryTag, "ack");
-        return this.#intake.finished();
+        return this.#inbox.finished();
       } catch (error) {
         const message = `Cannot park a message of queue ${quote(queue)}, so it stays ` +
           `unacknowledged: ${messageOf(error)}`;

@@ -1,16 +1,16 @@
 // Subscriptions that take nothing away, and so have nothing to acknowledge.
-import { Hold } from "../flow/hold.ts";
+import { Hold } from "../flow/window.ts";
 import { Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { messageOf, quote } from "../support/errors.ts";
 import { Observable } from "../support/rx.ts";
 import {
   checkSourceOptions,
+  type Inbox,
   type Inlet,
-  type Intake,
   READING,
   type SourceOptions,
-} from "./intake.ts";
+} from "./inbox.ts";
 import { type SourceKind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
 import type { Decoder } from "../message/decoder.ts";
 
@@ -22,8 +22,8 @@ export function listen<M>(
 ): Observable<M> {
   checkSourceOptions(options);
   return new Observable((subscriber) => {
-    new Subscription(bus, wiring, options, subscriber, (subscription, intake) => ({
-      ...reader(subscription, intake, decoder, Message),
+    new Subscription(bus, wiring, options, subscriber, (subscription, inbox) => ({
+      ...reader(subscription, inbox, decoder, Message),
       open() {
         if (subscription.state === "recovering") {
           subscription.reportGap("the temporary subscription was down");
@@ -36,20 +36,20 @@ export function listen<M>(
 
 /** Its acknowledgement only makes room for the next message. */
 class Place extends Hold {
-  constructor(readonly intake: Intake, readonly inlet: Inlet, readonly tag: number) {
-    super(intake.window);
+  constructor(readonly inbox: Inbox, readonly inlet: Inlet, readonly tag: number) {
+    super(inbox.window);
   }
 
   protected override freed(): void {
     this.inlet.settle(this.tag, "ack");
-    this.intake.finished();
+    this.inbox.finished();
   }
 }
 
 /** What it has received outlives the channel, since nothing would send that again. */
 export function reader(
   subscription: Subscription,
-  intake: Intake,
+  inbox: Inbox,
   decoder: Decoder,
   Made: typeof Message<unknown>,
 ): Omit<SourceKind, "open"> {
@@ -57,7 +57,7 @@ export function reader(
     durable: false,
     decode: (raw) => decoder.decode(raw),
     accept(raw, body, inlet) {
-      const place = new Place(intake, inlet, raw.fields.deliveryTag);
+      const place = new Place(inbox, inlet, raw.fields.deliveryTag);
       place.message = new Made(body, { raw, codec: decoder.codecOf(raw) });
       return place;
     },

@@ -1,7 +1,7 @@
 // What is done with a delivery that has failed. The headers written here are a stored format.
 import type { Session } from "../amqp/connection.ts";
 import { parkedSpec } from "../amqp/declarations.ts";
-import type { Found, Topology } from "../amqp/topology.ts";
+import type { Declared, Topology } from "../amqp/topology.ts";
 import type { Outcome, Settlement } from "../flow/settlement.ts";
 import { envelopeOf, Message } from "../message/message.ts";
 import { deathOf, type RawMessage } from "../message/raw.ts";
@@ -55,7 +55,7 @@ export interface Parking {
 /** A queue's arguments can't be changed, so for one that lacks this only a policy will do. */
 export function checkParked(
   { warnOnce }: Pick<Parking, "warnOnce">,
-  { name, settings }: Found,
+  { name, settings }: Declared,
 ): void {
   if (!settings || settings["x-overflow"] !== undefined) return;
   warnOnce(

@@ -103,8 +103,8 @@ function identityOf({ wiring }: Subscription): string {
   return `${wiring.name} ${wiring.selection ?? ""}`;
 }
 
-function tally({ intake, counts }: Subscription): Counts {
-  return { received: intake.received, ...counts };
+function tally({ inbox, counts }: Subscription): Counts {
+  return { received: inbox.received, ...counts };
 }
 
 function sum(all: Counts[]): Counts {

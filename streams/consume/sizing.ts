@@ -1,5 +1,5 @@
 // How many messages a subscription should have out of the broker at once. The policy is pure.
-import { DEFAULT_WINDOW } from "../flow/hold.ts";
+import { DEFAULT_WINDOW } from "../flow/window.ts";
 
 /** Beyond this, a broker that is near gets no faster. One that is far gets twice as many. */
 export const MAX_WINDOW = 4096;
@@ -9,7 +9,7 @@ export const MAX_WEIGHT = 64 * 1024 * 1024;
 /** What has been seen of a subscription. */
 export interface Load {
   /** How many messages its handlers can work on at once. */
-  appetite: number;
+  capacity: number;
   /** How many it finishes in a millisecond, if that has just been measured. */
   rate: number | undefined;
   /** How many have been waiting for something other than a handler, such as a slow confirm. */
@@ -23,8 +23,8 @@ export interface Load {
 }
 
 /** The most messages of this size that may be in the process at once. */
-export function ceiling(weight: number, appetite: number, far = false): number {
-  const most = Math.min(Math.max(far ? 2 * MAX_WINDOW : MAX_WINDOW, appetite), 65_535);
+export function ceiling(weight: number, capacity: number, far = false): number {
+  const most = Math.min(Math.max(far ? 2 * MAX_WINDOW : MAX_WINDOW, capacity), 65_535);
   return Math.max(1, Math.min(most, Math.floor(MAX_WEIGHT / weight)));
 }
 
@@ -35,18 +35,18 @@ export function ceiling(weight: number, appetite: number, far = false): number {
 export function nextSize(current: number, load: Load): number {
   const { rate, awaiting, roundTrip, weight } = load;
   const far = roundTrip > 5;
-  const appetite = Math.max(1, load.appetite);
-  const flowing = rate === undefined ? current - appetite : rate * (100 + 8 * roundTrip);
+  const capacity = Math.max(1, load.capacity);
+  const flowing = rate === undefined ? current - capacity : rate * (100 + 8 * roundTrip);
   // A window that is far too small also shows too low a rate.
   const needed = flowing > 16 * current ? 2 * flowing : flowing;
   // What can't be handed back is fetched only as far ahead as the distance to the broker demands.
   const furthest = load.recallable ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
   const ahead = Math.max(Math.min(needed, furthest), Math.min(4 * awaiting, DEFAULT_WINDOW));
-  const most = ceiling(weight, appetite, far);
-  const ideal = Math.min(appetite + Math.floor(ahead), most);
-  if (ideal > current && (appetite > current || ideal >= 1.5 * current)) {
+  const most = ceiling(weight, capacity, far);
+  const ideal = Math.min(capacity + Math.floor(ahead), most);
+  if (ideal > current && (capacity > current || ideal >= 1.5 * current)) {
     // The messages to come may be unlike those so far, so it goes by steps: fewer, if each is slow.
-    return Math.min(ideal, Math.max(appetite, (far ? 128 : 16) * current));
+    return Math.min(ideal, Math.max(capacity, (far ? 128 : 16) * current));
   }
   return 3 * ideal <= current || current > 1.5 * most ? ideal : current;
 }

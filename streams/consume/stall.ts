@@ -1,4 +1,4 @@
-import type { Window } from "../flow/hold.ts";
+import type { PrefetchWindow } from "../flow/window.ts";
 import type { Settlement } from "../flow/settlement.ts";
 import { quote } from "../support/errors.ts";
 
@@ -20,12 +20,12 @@ const ADVICE = {
 /** Watches the deliveries that no operator holds and nobody has settled, and names the mistake. */
 export class StallWatch {
   readonly undecided: Set<Settlement> = new Set();
-  #window: Window;
+  #window: PrefetchWindow;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #progressAt = 0;
   #said = new Set<boolean>();
 
-  constructor(window: Window) {
+  constructor(window: PrefetchWindow) {
     this.#window = window;
   }
 

@@ -7,9 +7,9 @@ import { ConsumerChannel } from "../amqp/consumer_channel.ts";
 import type { Arguments } from "../amqp/declarations.ts";
 import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
 import { explain, isStream, replyText } from "../amqp/refusals.ts";
-import type { Found } from "../amqp/topology.ts";
+import type { Declared } from "../amqp/topology.ts";
 import { during } from "../flow/downstream.ts";
-import { currentWork } from "../flow/work.ts";
+import { currentCall } from "../flow/handler_call.ts";
 import type { Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import type { Server, Tracer } from "../message/tracer.ts";
@@ -17,7 +17,7 @@ import { quote, WarrenError } from "../support/errors.ts";
 import { endStream, type Report } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { abortable, backoffDelay, sleep } from "../support/time.ts";
-import { Intake, type Limits, type Receiver, type SourceOptions } from "./intake.ts";
+import { Inbox, type Limits, type Receiver, type SourceOptions } from "./inbox.ts";
 
 /** What has become of a subscription's messages. */
 export interface Counts {
@@ -56,15 +56,15 @@ export interface Wiring {
   /** What tells a temporary subscription from others to its exchange. */
   selection?: string;
   /** Declares and binds the queue to consume from. */
-  declare(session: Session): Promise<Found>;
+  declare(session: Session): Promise<Declared>;
   /** Makes again what may have been deleted since. */
-  mend?(session: Session, queue: Found, exchangeDeleted: boolean): Promise<unknown>;
+  mend?(session: Session, queue: Declared, exchangeDeleted: boolean): Promise<unknown>;
 }
 
 /** One kind of source: a durable subscription, a temporary one, or the reader of a stream. */
 export interface SourceKind extends Receiver {
   /** Called before each new channel starts to consume. */
-  open(queue: Found, session: Session): Promise<Limits> | Limits;
+  open(queue: Declared, session: Session): Promise<Limits> | Limits;
   /** The arguments of each new consumer. */
   arguments?(): Arguments;
   /** Sees each message as it arrives. */
@@ -83,13 +83,13 @@ export class Subscription {
   readonly started: Promise<void>;
   /** Resolves when it has ended, its work is done and its channel is closed. */
   readonly done: Promise<void>;
-  readonly intake: Intake;
+  readonly inbox: Inbox;
   readonly counts = { acknowledged: 0, requeued: 0, parked: 0, skipped: 0 };
   channel: ConsumerChannel | undefined;
   /** Set while it is bound. */
-  attached: { connection: Connection; queue: Found } | undefined;
+  attached: { connection: Connection; queue: Declared } | undefined;
   /** When it was last known to be missing nothing. */
-  soundAt: Date = new Date();
+  upToDateAt: Date = new Date();
   #kind!: SourceKind;
   #subscriber: Subscriber<unknown>;
   #started = Promise.withResolvers<void>();
@@ -98,14 +98,14 @@ export class Subscription {
   #error: { error: unknown } | undefined;
   #reviewer: ReturnType<typeof setTimeout> | undefined;
   /** The handler that subscribed, if one did. */
-  #owner = currentWork();
+  #owner = currentCall();
 
   constructor(
     readonly bus: Subscribing,
     readonly wiring: Wiring,
     options: SourceOptions,
     subscriber: Subscriber<unknown>,
-    makeKind: (subscription: Subscription, intake: Intake) => SourceKind,
+    makeKind: (subscription: Subscription, inbox: Inbox) => SourceKind,
   ) {
     const { name } = wiring;
     const { report, tracer, server } = bus;
@@ -113,11 +113,11 @@ export class Subscription {
       ((messages: unknown[], run: () => unknown) =>
         tracer.process(name, messages as Message<unknown>[], run, server()));
     this.#subscriber = subscriber;
-    this.intake = new Intake(
+    this.inbox = new Inbox(
       subscriber,
       options,
       { name, report, trace },
-      (intake) => this.#kind = makeKind(this, intake),
+      (inbox) => this.#kind = makeKind(this, inbox),
     );
     this.started = this.#started.promise;
     // The microtask lets a short-lived subscriber leave before anything is declared.
@@ -139,20 +139,20 @@ export class Subscription {
 
   /** The error that ended its stream, at the source or further on. */
   get failure(): { error: unknown } | undefined {
-    return this.state === "draining" ? this.#error ?? this.intake.end.failure : undefined;
+    return this.state === "draining" ? this.#error ?? this.inbox.end.failure : undefined;
   }
 
   /** Completes the stream, and has operators give back the work that they haven't started. */
   drain(closing = false): void {
     if (closing && this.state !== "draining" && this.#owner) this.#owner.cutShort = true;
     this.#stop();
-    this.intake.window.interrupt("draining");
-    this.intake.complete();
+    this.inbox.window.interrupt("draining");
+    this.inbox.complete();
   }
 
   reportGap(cause: string): void {
     const exchange = this.wiring.exchange ?? this.wiring.name;
-    const [from, to] = [this.soundAt, this.soundAt = new Date()];
+    const [from, to] = [this.upToDateAt, this.upToDateAt = new Date()];
     const message = `Messages sent to ${quote(exchange)} from ${from.toISOString()} to ` +
       `${to.toISOString()} may have been missed: ${cause}.`;
     this.bus.report({ type: "gap", exchange, from, to, message });
@@ -170,13 +170,13 @@ export class Subscription {
     this.#stopped.abort();
     this.#started.resolve();
     this.#bound.resolve();
-    this.intake.stop();
+    this.inbox.stop();
     this.channel?.flush();
   }
 
   async #run(): Promise<void> {
     const { signal } = this.#stopped;
-    const { window } = this.intake;
+    const { window } = this.inbox;
     for (let failures = 0; !signal.aborted;) {
       let session: Session | undefined;
       try {
@@ -215,16 +215,16 @@ export class Subscription {
   }
 
   async #attach(session: Session): Promise<ConsumerChannel> {
-    const { intake } = this;
+    const { inbox } = this;
     if (this.state === "starting" && session.connection.rationed) await this.bus.resumed();
     const queue = await this.wiring.declare(session);
     this.attached = { connection: session.connection, queue };
-    if (this.state === "starting") this.soundAt = new Date();
+    if (this.state === "starting") this.upToDateAt = new Date();
     const limits = await this.#kind.open(queue, session);
     this.#bound.resolve();
     // What is still held from earlier channels counts, or each reconnect could add a windowful.
-    if (!intake.isHungry()) {
-      const hungry = intake.window.until(intake.isHungry);
+    if (!inbox.needsMore()) {
+      const hungry = inbox.window.until(inbox.needsMore);
       await abortable(Promise.race([hungry, session.connection.lost]), this.#stopped.signal);
     }
     await this.bus.returned(queue.name);
@@ -234,17 +234,17 @@ export class Subscription {
       type: queue.settings?.["x-queue-type"],
       arguments: () => this.#kind.arguments?.() ?? {},
     }, {
-      prefetch: (current) => intake.prefetch(current),
-      wanted: () => intake.wanted(),
+      prefetch: (current) => inbox.prefetch(current),
+      wanted: () => inbox.wanted(),
       deliver: (raw) => {
         this.#reviewer ??= setTimeout(() => this.#review(), REVIEW_INTERVAL);
         this.#kind.arrived?.(raw);
-        intake.deliver(raw);
+        inbox.deliver(raw);
       },
     });
     this.channel = channel;
-    intake.attach(channel, limits);
-    channel.ended.then(() => intake.detach());
+    inbox.attach(channel, limits);
+    channel.ended.then(() => inbox.detach());
     await channel.start().catch((error) => {
       throw /rabbit_stream_queue/.test(replyText(error)) && this.#kind.durable
         ? isStream(queue.name)
@@ -271,7 +271,7 @@ export class Subscription {
   }
 
   #review(): void {
-    const { intake, intake: { window }, wiring: { name: queue } } = this;
+    const { inbox, inbox: { window }, wiring: { name: queue } } = this;
     const stalled = [...window.workers].some((worker) => worker.stuck);
     if (stalled && !this.stalled) {
       const message = `On ${quote(queue)}, a handler is making no progress. It keeps its slot ` +
@@ -279,9 +279,9 @@ export class Subscription {
       this.bus.report({ type: "stalled", queue, message });
     }
     this.stalled = stalled;
-    intake.review();
-    const oversized = !intake.fixed && !window.opaque && this.state === "running" &&
-      this.channel!.prefetch >= 3 * Math.max(1, window.appetite);
+    inbox.review();
+    const oversized = !inbox.fixed && !window.opaque && this.state === "running" &&
+      this.channel!.prefetch >= 3 * Math.max(1, window.capacity);
     this.#reviewer = window.holds > 0 || oversized
       ? setTimeout(() => this.#review(), REVIEW_INTERVAL)
       : undefined;

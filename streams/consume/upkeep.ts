@@ -48,14 +48,14 @@ export class Upkeep {
       !await exists(bound.connection.shared, "Exchange", name).catch(() => true);
     if (!deleted && !routine) return;
 
-    const isBusy = (it: Subscription) => it.intake.received !== this.#noteOn(it).received;
+    const isBusy = (it: Subscription) => it.inbox.received !== this.#noteOn(it).received;
     // Someone else may have made the exchange anew. That shows when binding again wakes one up.
     const sweep = deleted || group.some((it) => this.#noteOn(it).hopeful && isBusy(it));
     group.sort((a, b) => this.#noteOn(a).mendedAt - this.#noteOn(b).mendedAt);
     for (const [i, subscription] of group.entries()) {
       const [note, busy] = [this.#noteOn(subscription), isBusy(subscription)];
       const due = sweep || i < MENDED_PER_ROUND;
-      note.received = subscription.intake.received;
+      note.received = subscription.inbox.received;
       note.hopeful = due && !busy && !sweep;
       if (due) note.mendedAt = performance.now();
       try {
@@ -63,7 +63,7 @@ export class Upkeep {
         const { connection, queue } = subscription.attached!;
         if (due) await subscription.wiring.mend?.(connection.shared, queue, deleted);
         if (deleted) subscription.reportGap("the exchange was deleted");
-        else if (bound && !await isBehind(subscription, busy)) subscription.soundAt = startedAt;
+        else if (bound && !await isBehind(subscription, busy)) subscription.upToDateAt = startedAt;
       } catch (error) {
         if (isUp(subscription)) subscription.reportInterruption(error);
       }

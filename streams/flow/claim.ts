@@ -4,7 +4,7 @@
 //   in the pipeline, on a delivery         its success acknowledges, and its failure parks
 //   in the pipeline, on a value made of it its failure parks
 //   on the side                            nothing, unless a shutdown keeps it from being done
-import type { Hold } from "./hold.ts";
+import type { Hold } from "./window.ts";
 import { type Failure, Settlement } from "./settlement.ts";
 
 export const NONE: never[] = [];

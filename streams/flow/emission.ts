@@ -7,9 +7,9 @@ import { WarrenError } from "../support/errors.ts";
 import type { Observer } from "../support/rx.ts";
 import { Claim, NONE } from "./claim.ts";
 import { currentVisit, during, type End, Trail } from "./downstream.ts";
-import type { Hold } from "./hold.ts";
+import type { Hold } from "./window.ts";
 import { Settlement } from "./settlement.ts";
-import { currentWork } from "./work.ts";
+import { currentCall } from "./handler_call.ts";
 
 /** One value on its way from a source or a stage through stock operators. */
 export class Emission extends Trail {
@@ -34,7 +34,7 @@ export function claimAt(end: End, own: Settlement | undefined): Claim {
   if (!emission || !isOnWayTo(emission.ends, end)) {
     const claim = claimOutOfLine(own, own && isOnWayTo(own.route, end));
     if (claim.supervised) claim.passing = undefined;
-    // Behind delay() or the like, a handler's appetite says little of what the pipeline needs.
+    // Behind delay() or the like, a handler's capacity says little of what the pipeline needs.
     else if (own && !claim.passing?.()) own.window.opaque = true;
     return claim;
   }
@@ -72,7 +72,7 @@ export function claimOutOfLine(
   answerable = false,
 ): Claim {
   const emission = currentEmission();
-  const outer = emission?.claim ?? currentWork()?.claim;
+  const outer = emission?.claim ?? currentCall()?.claim;
   const holds = own && !outer?.holds.includes(own) ? [own] : outer?.holds ?? NONE;
   const claim = new Claim(holds, own ? [own] : answerable ? outer?.owed : NONE);
   claim.answerable = answerable;

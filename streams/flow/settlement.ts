@@ -7,7 +7,7 @@
 // pipeline that succeeds can never hide another that failed or didn't finish.
 import { messageOf } from "../support/errors.ts";
 import type { End } from "./downstream.ts";
-import { Hold, type Window } from "./hold.ts";
+import { Hold, type PrefetchWindow } from "./window.ts";
 
 /** How a delivery ended. `"postponed"` is a failure that `retryLater` sends round again. */
 export type Outcome =
@@ -59,7 +59,7 @@ export class Settlement extends Hold {
   #outcome: Outcome | undefined;
 
   /** `round` is how often `retryLater` has sent the message round already. */
-  constructor(window: Window, readonly settler: Settler, readonly round = 0) {
+  constructor(window: PrefetchWindow, readonly settler: Settler, readonly round = 0) {
     super(window);
   }
 

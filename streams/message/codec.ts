@@ -146,7 +146,7 @@ function read(chosen: AsyncCodec<unknown> | undefined, raw: RawMessage): unknown
       contentType = `${contentType ?? ""};charset=${charset[0]}`;
     }
   }
-  raw.weight = content.length;
+  raw.decodedBytes = content.length;
   const codec = chosen ?? codecOf(content, contentType);
   return codec.decode(readers.has(codec) ? content : new Uint8Array(content), contentType);
 }

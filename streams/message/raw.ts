@@ -16,7 +16,7 @@ export interface RawMessage {
   };
   properties: RawProperties;
   /** Its size, or that of its body once that is inflated and decoded. */
-  weight?: number;
+  decodedBytes?: number;
 }
 
 /** The start of the name of everything that delayed messages wait in, and of their headers. */

@@ -1,4 +1,4 @@
-import type { StandardSchemaV1 } from "@standard-schema/spec";
+import type { StandardSchemaV1 } from "npm:@standard-schema/spec@^1.1.0";
 import { andThen, type MaybePromise } from "../support/values.ts";
 import { parseJson, stringifyJson } from "./json.ts";
 

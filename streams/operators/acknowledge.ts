@@ -1,6 +1,6 @@
 import { claimAt, emit } from "../flow/emission.ts";
 import { during, endOf, Stage } from "../flow/downstream.ts";
-import { Hold } from "../flow/hold.ts";
+import { Hold } from "../flow/window.ts";
 import { type Delivery, envelopeOf, Message, settlementOf } from "../message/message.ts";
 import { Observable, type OperatorFunction } from "../support/rx.ts";
 

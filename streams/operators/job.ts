@@ -1,7 +1,7 @@
 import { Claim, UNORDERED } from "../flow/claim.ts";
 import { claimAt, currentEmission, emitResult, refuse } from "../flow/emission.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
-import { isCutOff, Work } from "../flow/work.ts";
+import { HandlerCall, isCutOff } from "../flow/handler_call.ts";
 import { isObservable, type Observable, type Subscriber } from "../support/rx.ts";
 import type { Subscription } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
@@ -35,13 +35,13 @@ export interface Owner<T> {
 class Attempt {
   /** A property of its own, so that `{ ...context }` asks for it too. */
   readonly signal = undefined;
-  #heeded = false;
+  #signalRead = false;
   #controller: AbortController | undefined;
 
   static #lazy: ProxyHandler<Attempt> = {
     get(target, name) {
       if (name !== "signal") return Reflect.get(target, name);
-      target.#heeded = true;
+      target.#signalRead = true;
       return (target.#controller ??= new AbortController()).signal;
     },
   };
@@ -54,8 +54,8 @@ class Attempt {
   }
 
   /** Whether the handler has asked for the signal. */
-  get heeded(): boolean {
-    return this.#heeded;
+  get signalRead(): boolean {
+    return this.#signalRead;
   }
 
   abort(reason?: unknown): void {
@@ -74,11 +74,11 @@ export class Job<T> {
   #results = 0;
   #emitting = false;
   #voided = false;
-  #work: Work;
+  #work: HandlerCall;
 
   constructor(readonly owner: Owner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
     this.#attempt = new Attempt(items[0].attempt);
-    this.#work = new Work(
+    this.#work = new HandlerCall(
       items.length === 1 ? items[0].claim : Claim.join(items.map((it) => it.claim)),
     );
   }
@@ -128,7 +128,7 @@ export class Job<T> {
 
   /** Whether the handler may have ended only because it was told to, or lost what it waited for. */
   get #endedEarly(): boolean {
-    return this.#work.cutShort || (this.#voided && this.#attempt.heeded);
+    return this.#work.cutShort || (this.#voided && this.#attempt.signalRead);
   }
 
   /** Tells whether the call was still under way. */

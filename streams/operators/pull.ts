@@ -1,6 +1,6 @@
 import { emit } from "../flow/emission.ts";
 import { endOf } from "../flow/downstream.ts";
-import { DEFAULT_WINDOW, Hold, Window } from "../flow/hold.ts";
+import { DEFAULT_WINDOW, Hold, PrefetchWindow } from "../flow/window.ts";
 import { checkIntegers } from "../support/errors.ts";
 import { Observable, type Subscriber } from "../support/rx.ts";
 import { breather } from "../support/time.ts";
@@ -33,7 +33,7 @@ export function pull<T>(
   return new Observable((subscriber) => {
     const iterator = iteratorOf(source);
     let exhausted = false;
-    read(iterator, new Window(prefetch), subscriber, () => exhausted = true)
+    read(iterator, new PrefetchWindow(prefetch), subscriber, () => exhausted = true)
       .then(() => subscriber.complete(), (error) => subscriber.error(error));
     // Later, since a generator can't be ended from within its own step.
     return () =>
@@ -58,7 +58,7 @@ function iteratorOf<T>(
 
 async function read<T>(
   iterator: Iterator<T> | AsyncIterator<T>,
-  window: Window,
+  window: PrefetchWindow,
   subscriber: Subscriber<T>,
   onEnd: () => void,
 ): Promise<unknown> {

@@ -8,7 +8,13 @@
 import { Claim, NONE } from "../flow/claim.ts";
 import { during, type End, endOf, Stage } from "../flow/downstream.ts";
 import { claimAt } from "../flow/emission.ts";
-import { DEFAULT_WINDOW, Hold, type Origin, type Window, type Worker } from "../flow/hold.ts";
+import {
+  DEFAULT_WINDOW,
+  Hold,
+  type Origin,
+  type PrefetchWindow,
+  type Worker,
+} from "../flow/window.ts";
 import { type Message, remember, settlementOf } from "../message/message.ts";
 import { hasCode, invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
@@ -67,7 +73,7 @@ class Scheduler<T> implements Owner<T>, Worker {
   /** The subscription that values last came from, if they come from the broker. */
   #origin: Origin | undefined;
   /** Windows that work went back to. Running any later value of theirs would break the order. */
-  #refused = new WeakSet<Window>();
+  #refused = new WeakSet<PrefetchWindow>();
   #isRefused = ({ window }: Hold) => window.state !== "open" && this.#refused.has(window);
   /** How many places the latest value took, as the result of a batch takes many. */
   #placesEach = 1;
@@ -94,7 +100,7 @@ class Scheduler<T> implements Owner<T>, Worker {
     source.subscribe(this.#stage);
   }
 
-  get appetite(): number {
+  get capacity(): number {
     const { concurrency = 1, by } = this.options;
     // A free slot while values wait means that they are all of busy keys, so it must look further.
     const further = this.#queues.size * (this.#running.size < concurrency ? 2 : 1);
@@ -178,7 +184,7 @@ class Scheduler<T> implements Owner<T>, Worker {
     this.#pump();
   }
 
-  #watch(window: Window): void {
+  #watch(window: PrefetchWindow): void {
     this.#origin = window.origin;
     this.#watchdog.onBus = true;
     window.workers.add(this);

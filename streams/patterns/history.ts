@@ -1,7 +1,7 @@
 // Reads one of RabbitMQ's streams. Each new consumer starts at the offset after the last that came.
 import { type Connection, Session } from "../amqp/connection.ts";
 import { type Arguments, toArguments } from "../amqp/declarations.ts";
-import { checkSourceOptions, type Intake, READING, type SourceOptions } from "../consume/intake.ts";
+import { checkSourceOptions, type Inbox, READING, type SourceOptions } from "../consume/inbox.ts";
 import { reader } from "../consume/listen.ts";
 import {
   type SourceKind,
@@ -55,19 +55,19 @@ export function read<M>(
       wiring,
       options,
       subscriber,
-      (owner, intake) => historian(owner, intake, decoder, options),
+      (owner, inbox) => historian(owner, inbox, decoder, options),
     );
   });
 }
 
 function historian(
   owner: Subscription,
-  intake: Intake,
+  inbox: Inbox,
   decoder: Decoder,
   options: ReadOptions,
 ): SourceKind {
   const { from = "next", follow = true } = options;
-  const receiver = reader(owner, intake, decoder, StreamMessage);
+  const receiver = reader(owner, inbox, decoder, StreamMessage);
   /** The offset that should come next, once that is known. */
   let expected = typeof from === "number" ? from : undefined;
   /** The offset after the last message to read. */
@@ -99,23 +99,23 @@ function historian(
       const start = from instanceof Date
         ? await probe(connection, name, from) ?? end
         : expected ?? 0;
-      if (start >= end) intake.complete();
+      if (start >= end) inbox.complete();
       return READING;
     },
     arguments: () => startingAt(expected ?? from),
     arrived(raw) {
       if (offsetOf(raw) > (expected ?? Infinity)) {
         checkRetention(owner.attached!.connection, expected!).catch(() => {});
-      } else owner.soundAt = new Date();
+      } else owner.upToDateAt = new Date();
       expected = offsetOf(raw) + 1;
     },
     accept(raw, body, inlet) {
-      if (isLast(raw)) intake.remaining = Math.min(intake.remaining, 1);
+      if (isLast(raw)) inbox.remaining = Math.min(inbox.remaining, 1);
       return receiver.accept(raw, body, inlet);
     },
     refuse(raw, error, inlet) {
       receiver.refuse(raw, error, inlet);
-      if (isLast(raw)) intake.complete();
+      if (isLast(raw)) inbox.complete();
     },
   };
 }

@@ -12,7 +12,7 @@ import { newId } from "../publish/ids.ts";
 import { Outbox } from "../publish/outbox.ts";
 import type { Destination } from "../publish/outgoing.ts";
 import { type Publisher, type Publishing, StreamPublisher } from "../publish/publisher.ts";
-import { type Order, send, type Sending } from "../publish/send.ts";
+import { type PublishRequest, send, type Sending } from "../publish/send.ts";
 import { checkIntegers, hasCode, invalid, WarrenError } from "../support/errors.ts";
 import { Observable } from "../support/rx.ts";
 import { MAX_DELAY } from "../support/time.ts";
@@ -42,7 +42,7 @@ interface Caller {
   fail(error: unknown): void;
 }
 
-export type Request<T, R> = Order<T> & { options: ReplyOptions<R> };
+export type Request<T, R> = PublishRequest<T> & { options: ReplyOptions<R> };
 
 const REPLY_TO = "amq.rabbitmq.reply-to";
 
@@ -164,10 +164,10 @@ const CALLERS: Destination = {
   name: "",
   label: "the caller",
   exchange: "",
-  blind: true,
+  skipsRoutingCheck: true,
   declare: () => Promise.resolve(),
   prepare(reply) {
-    reply.patient = false;
+    reply.retryOnNack = false;
     reply.properties.replyTo = undefined;
   },
 };

@@ -66,7 +66,7 @@ class ConfirmChannel implements Wire {
 
   send(message: OutgoingMessage): void {
     // Mandatory, because only a return tells that a confirmed message reached no queue.
-    this.#writer.write(message, !message.to.blind);
+    this.#writer.write(message, !message.to.skipsRoutingCheck);
     message.routed = true;
     this.#sent.set(++this.#lastSent, message);
   }

@@ -1,5 +1,5 @@
 // Copies that Warren makes of received messages, to park them, return them or keep them waiting.
-import type { Hold } from "../flow/hold.ts";
+import type { Hold } from "../flow/window.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { copyHeaders, originOf, type RawMessage, withOrigin } from "../message/raw.ts";
 import { quote, WarrenError } from "../support/errors.ts";
@@ -50,7 +50,7 @@ export function sendCopy(
   return new Promise((resolve, reject) => {
     const message = new OutgoingMessage(to, (error) => error ? reject(error) : resolve());
     message.internal = true;
-    message.patient = false;
+    message.retryOnNack = false;
     message.dueAt = performance.now() + delay;
     outbox.add(message, copy, hold && [hold]);
   });
@@ -65,7 +65,11 @@ export async function obstacleToPublishing(
 }
 
 function sendNowhere(outbox: Outbox, patience: number): Promise<WarrenError | undefined> {
-  const to = { ...toQueue("", "nowhere", () => Promise.resolve()), queue: undefined, blind: true };
+  const to = {
+    ...toQueue("", "nowhere", () => Promise.resolve()),
+    queue: undefined,
+    skipsRoutingCheck: true,
+  };
   const silence = "The broker confirms no publish, as happens during an alarm.";
   return new Promise((resolve) => {
     const giveUp = () => outbox.finish(probe, new WarrenError("REJECTED", silence));

@@ -1,6 +1,6 @@
 import process from "node:process";
 import { type Claim, UNORDERED } from "../flow/claim.ts";
-import type { Window } from "../flow/hold.ts";
+import type { PrefetchWindow } from "../flow/window.ts";
 import { Settlement } from "../flow/settlement.ts";
 import type { Message } from "../message/message.ts";
 
@@ -12,7 +12,7 @@ export function newId(): string {
 }
 
 /** Two temporary subscriptions may be different services, so their outputs never share an id. */
-const listeners = new WeakMap<Window, string>();
+const listeners = new WeakMap<PrefetchWindow, string>();
 
 /**
  * The id of a message that was made from received ones. It is the same each time that they are

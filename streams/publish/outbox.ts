@@ -3,7 +3,7 @@
 // A message waits in the route to its destination until there is a channel, its payload is ready,
 // and the destination has been declared since the message was accepted or last failed. It is then
 // in flight until the broker answers. If the channel closes first, it goes back to its route.
-import type { Hold } from "../flow/hold.ts";
+import type { Hold } from "../flow/window.ts";
 import { messageOf, quote, WarrenError } from "../support/errors.ts";
 import { backoffDelay, sleep, Watch } from "../support/time.ts";
 import type { MaybePromise } from "../support/values.ts";
@@ -160,7 +160,7 @@ export class Outbox extends Watch {
     message.inFlight = false;
     if (!this.#messages.has(message)) return this.#discharge(message);
     const refusal = "the broker refuses it: a queue may be full";
-    if (!accepted && !message.patient) {
+    if (!accepted && !message.retryOnNack) {
       this.finish(
         message,
         new WarrenError("REJECTED", `Cannot publish to ${to.label}: ${refusal}.`),

@@ -1,5 +1,5 @@
 import type { Session } from "../amqp/connection.ts";
-import type { Window } from "../flow/hold.ts";
+import type { PrefetchWindow } from "../flow/window.ts";
 import type { RawProperties } from "../message/properties.ts";
 
 /** An exchange or a work queue, as the outbox sees it. */
@@ -12,7 +12,7 @@ export interface Destination {
   exchange: string;
   queue?: string;
   /** Whether to send with no word of whether a queue took the message. */
-  blind?: boolean;
+  skipsRoutingCheck?: boolean;
   /** Where the messages end up, if this is only a stop on their way. */
   final?: Destination;
   /** For how many milliseconds a declaration is trusted, if nothing would tell of a deletion. */
@@ -46,7 +46,7 @@ export class OutgoingMessage implements Payload {
   /** Whether reaching no queue is a failure. */
   mandatory = false;
   /** Whether it is sent again for as long as the broker refuses it. */
-  patient = true;
+  retryOnNack = true;
   /** Whether it is Warren's own copy of a message, which the statistics leave out. */
   internal = false;
   /** When its delay is over, on the clock of `performance.now()`. */
@@ -62,7 +62,7 @@ export class OutgoingMessage implements Payload {
   /** Whose share of the buffer it counts against. */
   sender: { unconfirmedBytes: number } | undefined;
   /** The windows that wait for it, because it found the buffer full. */
-  overflowed: Window[] | undefined;
+  overflowed: PrefetchWindow[] | undefined;
 
   constructor(readonly to: Destination, readonly onFinish: OnFinish) {}
 

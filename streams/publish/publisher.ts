@@ -7,7 +7,7 @@ import type { Report } from "../support/events.ts";
 import type { Observer } from "../support/rx.ts";
 import type { SendOptions } from "./compose.ts";
 import type { OutgoingMessage } from "./outgoing.ts";
-import { conclude, type Order, send, type Sending } from "./send.ts";
+import { conclude, type PublishRequest, send, type Sending } from "./send.ts";
 
 /** Options for every message of a stream. */
 export interface PublisherOptions<T> extends SendOptions {
@@ -49,7 +49,7 @@ export interface Publishing extends Sending {
 }
 
 /** Tells what to send for a value, if anything. A throw is that value's failure. */
-type Plan<T> = (value: T | Message<T>, claimed: Claim) => Order<T> | undefined;
+type Plan<T> = (value: T | Message<T>, claimed: Claim) => PublishRequest<T> | undefined;
 
 /** It is a `Subscriber` because a plain Observer has no way to unsubscribe from its source. */
 export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publisher<T> {
@@ -98,7 +98,7 @@ export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publish
       if (!conclude(claimed, error)) during(undefined, () => this.error(error));
       this.#conclude();
     };
-    let order: Order<T> | undefined;
+    let order: PublishRequest<T> | undefined;
     try {
       order = this.#plan(value, claimed);
     } catch (error) {

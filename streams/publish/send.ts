@@ -26,7 +26,7 @@ export interface Sending {
 }
 
 /** What to send, and where. */
-export interface Order<T> {
+export interface PublishRequest<T> {
   to: Destination;
   codec: AsyncCodec<T> | undefined;
   value: T | Message<T>;
@@ -36,7 +36,7 @@ export interface Order<T> {
 /** Hands a value to the outbox. It never throws: `onFinish` hears of every failure. */
 export function send<T>(
   { outbox, tracer, server }: Sending,
-  { to, codec, value, options }: Order<T>,
+  { to, codec, value, options }: PublishRequest<T>,
   claimed: Claim,
   onFinish: OnFinish,
 ): OutgoingMessage {
@@ -88,7 +88,7 @@ export function conclude(claimed: Claim, error: unknown): boolean {
 }
 
 /** Sends one value, and resolves on the confirm. */
-export function publish<T>(sending: Sending, order: Order<T>): Promise<Receipt> {
+export function publish<T>(sending: Sending, order: PublishRequest<T>): Promise<Receipt> {
   const { to, value, options: { signal } } = order;
   const claimed = claimOutOfLine(settlementOf(value));
   const aborted = () =>

@@ -2,14 +2,14 @@ import assert from "node:assert/strict";
 import { setImmediate } from "node:timers/promises";
 import { Observable } from "rxjs";
 import { Consumer } from "../../streams/consume/consume.ts";
-import { Intake, READING } from "../../streams/consume/intake.ts";
+import { Inbox, READING } from "../../streams/consume/inbox.ts";
 import { reader } from "../../streams/consume/listen.ts";
 import { Message } from "../../streams/message/message.ts";
 import { toRaw } from "../../streams/message/restore.ts";
 import { breather } from "../../streams/support/time.ts";
 
 /**
- * The real intake and receiver of `consume` or `listen`, fed by the test in place of a channel.
+ * The real inbox and receiver of `consume` or `listen`, fed by the test in place of a channel.
  * `onSettle(body, outcome)` hears of each outcome at the moment that it would be carried out.
  */
 export function manualSource({ prefetch, durable = true }, onSettle = () => {}) {
@@ -23,7 +23,7 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
     onSettle(bodies[raw.fields.deliveryTag], outcome);
     return Promise.resolve("parked");
   };
-  let intake, channel;
+  let inbox, channel;
   const openChannel = () => {
     channel = {
       prefetch,
@@ -34,25 +34,25 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
         onSettle(bodies[tag], { type: verb === "ack" ? "acked" : "requeued" });
       },
     };
-    intake.attach(channel, READING);
+    inbox.attach(channel, READING);
   };
   const messages = new Observable((subscriber) => {
-    intake = new Intake(
+    inbox = new Inbox(
       subscriber,
       { prefetch },
       { name: "work", report },
-      (intake) =>
+      (inbox) =>
         durable
-          ? new Consumer(owner, intake, { name: "work", decoder, remove })
-          : reader(owner, intake, decoder, Message),
+          ? new Consumer(owner, inbox, { name: "work", decoder, remove })
+          : reader(owner, inbox, decoder, Message),
     );
     openChannel();
-    return () => intake.stop();
+    return () => inbox.stop();
   });
   return {
     messages,
-    places: () => intake.window.taken,
-    holds: () => intake.window.holds,
+    places: () => inbox.window.taken,
+    holds: () => inbox.window.holds,
     /** Waits until nothing is left that only yields the thread. */
     async quiet() {
       for (let turns = 0; turns < 3; turns++) await (breather() ?? setImmediate());
@@ -60,18 +60,18 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
     deliver(body) {
       const raw = toRaw(new Uint8Array(), {});
       raw.fields.deliveryTag = bodies.push(body) - 1;
-      intake.deliver(raw);
+      inbox.deliver(raw);
     },
     loseChannel() {
       channel.lost = true;
-      intake.detach();
+      inbox.detach();
       openChannel();
     },
     drain() {
-      intake.stop();
-      intake.window.interrupt("draining");
-      intake.complete();
+      inbox.stop();
+      inbox.window.interrupt("draining");
+      inbox.complete();
     },
-    complete: () => intake.complete(),
+    complete: () => inbox.complete(),
   };
 }

@@ -1,0 +1,158 @@
+import assert from "node:assert/strict";
+import { mkdtempDisposableSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
+import { z } from "zod";
+import { connect, handle, json } from "@warren/rx";
+import { collect, fill, numbers, until } from "../support/helpers.ts";
+import { codeUnder } from "../support/pages.ts";
+import { privateBroker } from "../support/private_broker.ts";
+import { root, start } from "../support/process.ts";
+import { startProxy } from "../support/proxy.ts";
+
+// The recipes use fixed names.
+const broker = await privateBroker({ users: [{ name: "orders" }] });
+const recipe = (heading, url = broker.url) => codeUnder("recipes.md", heading, url);
+
+/** A folder in which programs run and keep their databases. */
+function workspace() {
+  const folder = mkdtempDisposableSync(join(tmpdir(), "warren-recipe-"));
+  return {
+    ...folder,
+    run(code) {
+      const file = join(folder.path, `${crypto.randomUUID()}.ts`);
+      Deno.writeTextFileSync(file, code);
+      const args = ["run", "-NRW", "--config", join(root, "tests/deno.json"), file];
+      return start(Deno.execPath(), args, { cwd: folder.path });
+    },
+    rows(database, query) {
+      using db = new DatabaseSync(join(folder.path, database), { timeout: 30_000 });
+      return db.prepare(query).all().map(Object.values);
+    },
+  };
+}
+
+for (
+  const heading of ["Request and reply", "Several events on one topic", "`for await`", "Priorities"]
+) {
+  Deno.test(`the recipe "${heading}" prints what it says, and ends`, async () => {
+    using space = workspace();
+    const [program] = recipe(heading);
+    const { code, out, err } = await space.run(program).ended;
+    assert.deepEqual([code, out, err], [0, `${/\/\/ Prints: (.*)/.exec(program)[1]}\n`, ""]);
+  });
+}
+
+Deno.test("the service that stores its offset counts each trade once, though it is killed", async () => {
+  using space = workspace();
+  await using bus = await connect(broker.url);
+  const [service] = recipe("History");
+  const trades = bus.topic("trades");
+  const pairs = ["EUR/USD", "GBP/USD"];
+  const trade = (count) =>
+    fill(trades, numbers(count).map((n) => ({ pair: pairs[n % 2], size: 1 })), { key: "fx.spot" });
+  const counted = () => space.rows("volumes.db", "SELECT total(total) FROM volumes")[0][0];
+
+  {
+    await using _first = space.run(service);
+    await until(async () => (await trade(1)).unrouted === 0);
+    await until(() => counted() === 1);
+  }
+  await trade(1000);
+  for (const _life of numbers(3)) {
+    const before = counted();
+    await using _service = space.run(service);
+    await trade(200);
+    await until(() => counted() > before);
+  }
+  await using _last = space.run(service);
+  await trade(2);
+
+  const lastOffset = () => space.rows("volumes.db", "SELECT max(last_offset) FROM volumes")[0][0];
+  await until(() => lastOffset() === 1602, 120_000);
+  assert.deepEqual(space.rows("volumes.db", "SELECT pair, total FROM volumes ORDER BY pair"), [
+    ["EUR/USD", 802],
+    ["GBP/USD", 801],
+  ]);
+});
+
+Deno.test("after the schema change both shapes are billed, also those that were parked", async () => {
+  using space = workspace();
+  await using bus = await connect(broker.url);
+  bus.events.subscribe();
+  const pay = (body) => bus.topic("payments").publish(body, { key: "payment.made" });
+  const old = bus.topic("payments", { codec: json(z.object({ euros: z.number() })) })
+    .consume("billing", { keys: "payment.made" }).pipe(handle(() => {})).subscribe();
+  await pay({ cents: 100, currency: "GBP" });
+  await pay({ cents: "many" });
+  await until(() => bus.stats().parked === 2);
+  old.unsubscribe();
+  await until(() => bus.stats().subscriptions === 0);
+  await pay({ euros: 19.99 });
+
+  await using service = space.run(recipe("A schema change")[0]);
+  await pay({ cents: 300, currency: "USD" });
+
+  const billed = () => service.out.split("\n").filter(Boolean).sort();
+  await until(() => billed().length === 3);
+  assert.deepEqual(billed(), ["Billed 100 GBP", "Billed 1999 EUR", "Billed 300 USD"]);
+  const billing = bus.queue("billing");
+  await until(async () => (await billing.info()).parked === 1);
+  assert.deepEqual((await billing.parked()).map((m) => m.body), [{ cents: "many" }]);
+});
+
+Deno.test("the outbox sends each committed order and no other, through a cut and a kill", async () => {
+  using space = workspace();
+  await using proxy = await startProxy(broker.port);
+  await using bus = await connect(broker.url);
+  const [shop, relay] = recipe("A transactional outbox", proxy.url);
+  const place = (calls) => space.run(shop + calls).ended;
+  const waiting = () => space.rows("shop.db", "SELECT id FROM outbox ORDER BY rowid").flat();
+  const events = collect(bus.topic("orders").listen({ keys: "order.placed" }));
+  await bus.ready();
+
+  const placed = await place(`
+    try { placeOrder(-1, 0); } catch (error) { console.log(error.message); }
+    for (let n = 0; n < 150; n++) placeOrder(n, 100);`);
+  assert.match(placed.out, /CHECK constraint failed/, placed.err);
+  const ids = waiting();
+  {
+    // With the confirms this late, the kill falls between a publish and the deletion of its row.
+    await using _relay = space.run(relay);
+    await proxy.cutAt("basic.publish");
+    await until(() => events.length > 0);
+    proxy.delay(500);
+    const seen = events.length;
+    await until(() => events.length > seen + 1);
+  }
+  proxy.restore();
+  await using _relay = space.run(relay);
+  assert.equal((await place("placeOrder(150, 100);")).code, 0);
+  await until(() => events.at(-1).body.number === 150 && waiting().length === 0);
+
+  const distinct = new Map(events.map((m) => [m.id, m.body.number]));
+  assert.deepEqual([...distinct.values()], numbers(151));
+  assert.deepEqual([...distinct.keys()].slice(0, 150), ids);
+  assert.ok(events.length > distinct.size, "no event was sent again");
+  assert.deepEqual(space.rows("shop.db", "SELECT count(*) FROM orders"), [[151]]);
+});
+
+Deno.test("the recipe for credentials logs in again with the password that the file has then", async () => {
+  using space = workspace();
+  await using proxy = await startProxy(broker.port);
+  const secret = join(space.path, "secrets/rabbitmq");
+  Deno.mkdirSync(join(space.path, "secrets"));
+  Deno.writeTextFileSync(secret, "secret\n");
+  const [login] = recipe("Credentials that change", proxy.url);
+  await using service = space.run(
+    `${login} bus.events.subscribe((event) => console.log(event.type)); console.log("up");`,
+  );
+  await until(() => service.out === "up\n");
+
+  await broker.ctl("change_password", "orders", "changed");
+  Deno.writeTextFileSync(secret, "changed\n");
+  proxy.cut();
+
+  await until(() => service.out === "up\ndisconnected\nconnected\n");
+});

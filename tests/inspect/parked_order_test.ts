@@ -1,0 +1,89 @@
+import assert from "node:assert/strict";
+import { open, port, unique } from "../support/broker.ts";
+import { bodies, numbers, rejects, sorted, takeFrom, until } from "../support/helpers.ts";
+import { startProxy } from "../support/proxy.ts";
+import { fillParked, isOnBroker } from "../support/queues.ts";
+import { startWiretap } from "../support/wiretap.ts";
+
+for (const count of [30, 300]) {
+  Deno.test(`${count} parked messages are listed and returned oldest first, after any looks`, async () => {
+    await using bus = await open();
+    const queue = bus.queue(unique("work"));
+    await fillParked(bus, queue, numbers(count));
+    for (const limit of [count, count, 10, 1, 25, count]) {
+      assert.deepEqual(bodies(await queue.parked({ limit })), numbers(limit));
+    }
+    assert.equal(await queue.unpark(), count);
+    assert.deepEqual(bodies(await takeFrom(queue, count)), numbers(count));
+  });
+}
+
+Deno.test("parked messages stay oldest first when another bus looks, and more are parked", async () => {
+  await using bus = await open(), onCall = await open();
+  const name = unique("work");
+  await fillParked(bus, bus.queue(name), numbers(40));
+  assert.deepEqual(bodies(await onCall.queue(name).parked({ limit: 35 })), numbers(35));
+  await fillParked(bus, bus.queue(name), numbers(10, 40));
+  assert.deepEqual(bodies(await bus.queue(name).parked({ limit: 5 })), numbers(5));
+  assert.deepEqual(bodies(await onCall.queue(name).parked()), numbers(50));
+});
+
+Deno.test("unpark with a limit returns the oldest, and leaves the rest in order", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("work"));
+  await fillParked(bus, queue, numbers(60));
+  await queue.parked();
+  assert.equal(await queue.unpark({ limit: 10 }), 10);
+  assert.deepEqual(bodies(await takeFrom(queue, 10)), numbers(10));
+  assert.deepEqual(bodies(await queue.parked()), numbers(50, 10));
+});
+
+Deno.test("listing ten parked messages doesn't read them all, also after a look at all", async () => {
+  await using tap = await startWiretap(port);
+  await using bus = await open(), onCall = await open({}, tap.url);
+  const name = unique("work");
+  await fillParked(bus, bus.queue(name), numbers(500));
+  assert.equal((await bus.queue(name).parked()).length, 500);
+  const listed = await onCall.queue(name).parked({ limit: 10 });
+  assert.ok(tap.deliveries <= 100, `It read ${tap.deliveries} messages.`);
+  assert.deepEqual(bodies(listed), numbers(10));
+});
+
+Deno.test("buses that look at the same time each see every parked message, once", async () => {
+  await using bus = await open(), second = await open(), third = await open();
+  const name = unique("work");
+  await fillParked(bus, bus.queue(name), numbers(40));
+  const lookOften = async (queue) => {
+    for (const limit of [30, 40, 5, 40]) {
+      assert.deepEqual(bodies(await queue.parked({ limit })), numbers(limit));
+    }
+  };
+  await Promise.all([bus, second, third].map((it) => lookOften(it.queue(name))));
+  assert.deepEqual(bodies(await bus.queue(name).parked()), numbers(40));
+  assert.equal(await isOnBroker("Queue", `${name}.#look`), false);
+});
+
+for (const [what, earlier] of [["a first look", 0], ["a look after another", 1]]) {
+  Deno.test(`${what} that loses its connection leaves the parked messages as they were`, async () => {
+    await using proxy = await startProxy(port);
+    await using bus = await open(), cutOff = await open({}, proxy.url);
+    const name = unique("work");
+    await fillParked(bus, bus.queue(name), numbers(40));
+    if (earlier) await bus.queue(name).parked();
+    const where = (m) => void (m.body === 20 && proxy.cut());
+    await rejects(cutOff.queue(name).discard({ where }), "UNREACHABLE");
+    assert.deepEqual(bodies(await bus.queue(name).parked()), numbers(40));
+  });
+}
+
+Deno.test("a look that is cut off by a long outage leaves each parked message once", async () => {
+  await using proxy = await startProxy(port);
+  await using bus = await open(), cutOff = await open({ connectTimeout: 1000 }, proxy.url);
+  const name = unique("work");
+  await fillParked(bus, bus.queue(name), numbers(10));
+  const where = (m) => void (m.body === 5 && proxy.down());
+  await rejects(cutOff.queue(name).discard({ where }), "UNREACHABLE");
+  proxy.restore();
+  await until(() => cutOff.state === "connected");
+  assert.deepEqual(sorted(bodies(await cutOff.queue(name).parked())), numbers(10));
+});
