@@ -20,8 +20,7 @@
 export { connect, type ConnectOptions } from "./streams/connect.ts";
 export type { TlsOptions } from "./streams/amqp/connection.ts";
 export type { Bus, BusHealth, BusState, BusStats } from "./streams/bus.ts";
-export type { SubscriptionHealth } from "./streams/consume/registry.ts";
-export type { Counts } from "./streams/consume/subscription.ts";
+export type { Counts, SubscriptionHealth } from "./streams/consume/registry.ts";
 export type { BusEvent } from "./streams/support/events.ts";
 export { type ErrorCode, WarrenError } from "./streams/support/errors.ts";
 export type { Server, TracedPublish, Tracer } from "./streams/message/tracer.ts";
@@ -35,16 +34,17 @@ export type {
 } from "./streams/exchange.ts";
 export type {
   DiscardOptions,
-  MoveOptions,
+  PeekOptions,
   Queue,
   QueueInfo,
   QueueOptions,
   UnparkOptions,
 } from "./streams/queue.ts";
+export type { MoveOptions } from "./streams/inspect/move.ts";
 export type { Stream, StreamOptions } from "./streams/stream.ts";
 export type { AnyTarget, Target } from "./streams/target.ts";
 export type { Bindings, ExchangeType, QueueSettings } from "./streams/amqp/declarations.ts";
-export type { SourceOptions } from "./streams/consume/inbox.ts";
+export type { SourceOptions } from "./streams/consume/source.ts";
 export type { PublishOptions, SendOptions } from "./streams/publish/compose.ts";
 export type { Publisher, PublisherOptions, PublisherTotals } from "./streams/publish/publisher.ts";
 export type { Receipt } from "./streams/publish/send.ts";

@@ -53,9 +53,9 @@ export function testDelivery<T>(body: T, options: MessageParts = {}): TestDelive
   const { promise: outcome, resolve } = Promise.withResolvers<Outcome>();
   const settlement = new TestSettlement(new PrefetchWindow(Infinity), {
     lost: false,
+    undecided: new Set(),
     settle: (_settlement, outcome) => resolve(outcome),
-    undecided() {},
-    notice() {
+    warnOfLateUse() {
       console.warn("Warren: a test delivery reached an operator after it was settled.");
     },
   });

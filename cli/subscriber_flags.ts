@@ -102,17 +102,20 @@ function since(flags: Flags): "first" | Date | undefined {
   }
 }
 
+/** The flag that chooses among the messages of each type of exchange. */
+const ROUTES_BY: Record<string, string> = { topic: "key", direct: "key", headers: "header" };
+
 function checkBindings(flags: Flags, { exchange, queue }: CommonFlags): void {
   const type = exchange?.type;
   if (!type) return;
-  const routesBy = { fanout: undefined, topic: "key", direct: "key", headers: "header" }[type];
+  const routesBy = ROUTES_BY[type];
   const ignored = ["key", "header"].find((name) => flags.has(name) && name !== routesBy);
   if (ignored) {
     const fitting = ignored === "key" ? "topic" : "headers";
     throw new UsageError(`A ${type} exchange ignores --${ignored}. Type --type ${fitting}.`);
   }
   if (routesBy && !flags.has(routesBy) && (type === "direct" || queue)) {
-    const example = { topic: "-k '#'", direct: "-k KEY", headers: "-H NAME=VALUE", fanout: "" };
-    throw new UsageError(`Say what to take from this ${type} exchange. Type ${example[type]}.`);
+    const example = type === "topic" ? "-k '#'" : routesBy === "key" ? "-k KEY" : "-H NAME=VALUE";
+    throw new UsageError(`Say what to take from this ${type} exchange. Type ${example}.`);
   }
 }

@@ -1,18 +1,17 @@
 import type { Bindings } from "./amqp/declarations.ts";
 import type { ReconnectingConnection } from "./amqp/reconnecting.ts";
 import { Topology } from "./amqp/topology.ts";
-import { Registry, type SubscriptionHealth } from "./consume/registry.ts";
-import type { Counts } from "./consume/subscription.ts";
+import { type Counts, Registry, type SubscriptionHealth } from "./consume/registry.ts";
 import { Upkeep } from "./consume/upkeep.ts";
 import type { EventTopic } from "./event_topic.ts";
 import { type AnyExchangeOptions, Exchange, type ExchangeOptions } from "./exchange.ts";
-import { during } from "./flow/downstream.ts";
-import { cutOff } from "./flow/handler_call.ts";
+import { outsideEmission } from "./flow/emission.ts";
+import { completeForClose } from "./flow/handler_call.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import type { EventCodecs } from "./message/decoder.ts";
 import type { Server, Tracer } from "./message/tracer.ts";
 import type { BusContext } from "./consume/context.ts";
-import { replier, Requester } from "./patterns/request.ts";
+import { replier, requesterOf } from "./patterns/request.ts";
 import { supplyChannels } from "./publish/confirms.ts";
 import { Outbox } from "./publish/outbox.ts";
 import type { Publisher } from "./publish/publisher.ts";
@@ -22,6 +21,7 @@ import { messageOf, WarrenError } from "./support/errors.ts";
 import { type BusEvent, endStream, Reporter } from "./support/events.ts";
 import type { Observable } from "./support/rx.ts";
 import { Turns, within } from "./support/time.ts";
+import { describe, INSPECT } from "./support/values.ts";
 
 /** `"blocked"` means that a broker alarm has paused publishing. Consuming goes on. */
 export type BusState = "connected" | "reconnecting" | "blocked" | "closed";
@@ -64,7 +64,6 @@ export interface BusSettings {
 /** The way to one broker or cluster, as `connect` gives it. */
 export class Bus implements AsyncDisposable {
   #context: BusContext;
-  #publishing: ReconnectingConnection;
   #subscriptions = new Registry();
   #reporter = new Reporter();
   #state: BusState = "connected";
@@ -74,44 +73,42 @@ export class Bus implements AsyncDisposable {
 
   /** @internal */
   constructor(
-    link: ReconnectingConnection,
+    consuming: ReconnectingConnection,
     publishing: ReconnectingConnection,
     settings: BusSettings,
   ) {
     const { bufferBytes, heartbeat, drainTimeout, signal, tracer } = settings;
-    const report = (event: BusEvent) => during(undefined, () => this.#reporter.report(event));
+    const report = (event: BusEvent) => outsideEmission(() => this.#reporter.report(event));
     const warn = (message: string) => report({ type: "warning", message });
     const warned = new Set<string>();
-    const sending = { outbox: new Outbox(bufferBytes, warn), tracer, server: () => this.#server };
-    const requester = new Requester(publishing, sending);
+    const outbox = new Outbox(bufferBytes, warn);
     const upkeep = new Upkeep(this.#subscriptions.active);
-    this.#publishing = publishing;
     this.#context = {
-      ...sending,
-      link,
-      requester,
+      consuming,
+      publishing,
+      outbox,
+      tracer,
       report,
       drainTimeout,
+      subscriptions: this.#subscriptions,
       topology: new Topology(),
       publishers: new Set(),
       looks: new Turns(),
-      warnOnce: (message) => warned.has(message) || (warned.add(message), warn(message)),
+      server: () => this.#server,
+      state: () => this.#state,
       bound: (name) => upkeep.bound(name),
-      returned: (queue) => this.#subscriptions.returned(queue),
-      resumed: () => this.#subscriptions.resumed(),
-      register: (subscription) => {
-        this.#subscriptions.add(subscription);
-        const { name, exchange = name } = subscription.wiring;
-        for (const outbox of [sending.outbox, requester.outbox]) outbox.redeclare([name, exchange]);
-      },
+      warnOnce: (message) => warned.has(message) || (warned.add(message), warn(message)),
     };
-    link.onChange = publishing.onChange = (error) => this.#update(error);
-    link.onWarning = publishing.onWarning = warn;
+    // Later publishes then wait for the new subscription to be bound, so that it misses none.
+    this.#subscriptions.onAdd = ({ source: { name, exchange = name } }) =>
+      outbox.redeclare([name, exchange]);
+    consuming.onChange = publishing.onChange = (error) => this.#update(error);
+    consuming.onWarning = publishing.onWarning = warn;
     this.#update();
 
-    supplyChannels(publishing, sending.outbox);
-    upkeep.run(heartbeat || 10_000, link.signal);
-    signal?.addEventListener("abort", () => this.close(), { signal: link.signal });
+    supplyChannels(publishing, outbox);
+    upkeep.run(heartbeat || 10_000, consuming.signal);
+    signal?.addEventListener("abort", () => this.close(), { signal: consuming.signal });
     if (signal?.aborted) this.close();
   }
 
@@ -223,19 +220,22 @@ export class Bus implements AsyncDisposable {
   }
 
   async #drain(): Promise<void> {
-    const { link, outbox, requester, publishers, looks, drainTimeout, report } = this.#context;
+    const { consuming, publishing, outbox, publishers, looks, drainTimeout, report } =
+      this.#context;
     const subscriptions = [...this.#subscriptions.active];
     const deadline = performance.now() + drainTimeout;
     const left = () => Math.max(0, deadline - performance.now());
 
     // The last tenth is kept for confirms, so that one stuck handler doesn't cost any.
     const drained = Promise.all([looks.over(), ...subscriptions.map((it) => it.done)]);
-    cutOff(() => subscriptions.forEach((subscription) => subscription.drain(true)));
+    completeForClose(() => subscriptions.forEach((subscription) => subscription.drain(true)));
     await within(drainTimeout * 0.9, drained);
     for (const { inbox } of subscriptions) inbox.window.interrupt("closed");
 
     for (const publisher of publishers) endStream(() => publisher.unsubscribe(), report);
-    requester.close();
+    requesterOf(this.#context).failAll(
+      new WarrenError("CLOSED", "The bus closed before a reply came."),
+    );
     outbox.seal();
     await within(left(), Promise.all([outbox.until(() => outbox.size === 0), drained]));
 
@@ -247,26 +247,32 @@ export class Bus implements AsyncDisposable {
     );
     outbox.close(error);
     this.#state = "closed";
-    await within(left(), Promise.all([link.close(), this.#publishing.close()]));
-    link.destroy();
-    this.#publishing.destroy();
-    endStream(() => this.#reporter.events.complete(), () => {});
+    await within(left(), Promise.all([consuming.close(), publishing.close()]));
+    consuming.destroy();
+    publishing.destroy();
+    this.#reporter.close();
     if (count > 0) throw error;
+  }
+
+  /** @internal */
+  [INSPECT](): string {
+    const { hostname, port } = this.#server;
+    return describe("Bus", { server: `${hostname}:${port}`, state: this.#state });
   }
 
   /** Derives the state from the two connections, and reports a change. */
   #update(error?: unknown): void {
-    const { link, report } = this.#context;
-    const [before, sending] = [this.#state, this.#publishing.current];
+    const { consuming, publishing, report } = this.#context;
+    const [before, sending] = [this.#state, publishing.current];
     if (before === "closed") return;
-    if (!link.current || !sending) {
+    if (!consuming.current || !sending) {
       this.#state = "reconnecting";
       if (before === "reconnecting") return;
       const cause = error ? ` (${messageOf(error)})` : "";
       const message = `Lost the connection to the broker${cause}. Reconnecting.`;
       return report({ type: "disconnected", error, message });
     }
-    const { hostname, port, label: address } = link.current.address;
+    const { hostname, port, label: address } = consuming.current.address;
     const reason = sending.blocked;
     this.#server = { hostname, port };
     this.#state = reason === undefined ? "connected" : "blocked";

@@ -1,20 +1,20 @@
 import type { Session } from "./amqp/connection.ts";
-import { brokerName, keyMatcher, planBindings, queueSpec } from "./amqp/declarations.ts";
-import type { Binding, Bindings, ExchangeSpec, ExchangeType } from "./amqp/declarations.ts";
-import type { QueueSettings, QueueSpec } from "./amqp/declarations.ts";
+import { type Binding, type Bindings, keyMatcher, planBindings } from "./amqp/declarations.ts";
+import { brokerName, type ExchangeSpec, type ExchangeType, specId } from "./amqp/declarations.ts";
+import { type QueueSettings, type QueueSpec, queueSpec, toArguments } from "./amqp/declarations.ts";
 import { changeBindings, declareTemporaryQueue, exists } from "./amqp/topology.ts";
 import type { Declared, Kind } from "./amqp/topology.ts";
-import type { DurableSource } from "./consume/consume.ts";
-import type { SourceOptions } from "./consume/inbox.ts";
-import { listen } from "./consume/listen.ts";
-import { consumeQueue } from "./durable.ts";
+import { consume, type DurableSource } from "./consume/consume.ts";
+import type { BusContext } from "./consume/context.ts";
+import { listen, Listener } from "./consume/listen.ts";
+import type { SourceOptions } from "./consume/source.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import { Decoder, type EventCodecs } from "./message/decoder.ts";
-import { header } from "./message/headers.ts";
+import { header, type MessageHeaders } from "./message/headers.ts";
 import type { Delivery, Message } from "./message/message.ts";
 import { originOf, type RawMessage } from "./message/raw.ts";
-import type { BusContext } from "./consume/context.ts";
-import { iterable, type MessageSource } from "./operators/iterate.ts";
+import type { MessageSource } from "./operators/iterate.ts";
+import { durableSource } from "./patterns/durable.ts";
 import { checkIntegers, invalid, quote } from "./support/errors.ts";
 import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
@@ -24,6 +24,8 @@ export interface ExchangeOptions<T> {
   codec?: AsyncCodec<T>;
   /** Whether the exchange, if Warren creates it, survives a broker restart. Default: true. */
   durable?: boolean;
+  /** Exchange arguments, such as `alternate-exchange`. An existing exchange must agree with them. */
+  arguments?: MessageHeaders;
 }
 
 /** Options for `bus.exchange`. With neither `type` nor `createAs`, the exchange must exist. */
@@ -45,9 +47,9 @@ export interface ListenOptions extends SourceOptions {
 /** Options for a durable subscription, and for its queue. */
 export interface ConsumeOptions extends SourceOptions, QueueSettings {}
 
-type QueueWiring = Required<Pick<DurableSource, "exchange" | "declare" | "mend" | "screen">>;
+type BoundTopology = Required<Pick<DurableSource, "exchange" | "declare" | "restore" | "checkKey">>;
 
-const TYPES = [undefined, "fanout", "topic", "direct", "headers"];
+const TYPE = /^(fanout|topic|direct|headers|x-.+)$/;
 
 /** An exchange, declared on first use. `B` is the kind of bindings that its type understands. */
 export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
@@ -63,19 +65,29 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
   ) {
     const { codec, events, type, createAs, durable } = options;
     const name = brokerName("exchange name", given);
-    if (!TYPES.includes(type) || !TYPES.includes(createAs)) {
+    const wrong = [type, createAs].find((it) => it !== undefined && !TYPE.test(it));
+    if (wrong !== undefined) {
       throw invalid(
-        `An exchange's type is fanout, topic, direct or headers; got ${type ?? createAs}.`,
+        `An exchange's type is fanout, topic, direct or headers, or a plugin's x-…; got ${wrong}.`,
       );
     }
     if (codec && events) throw invalid(`Give ${quote(name)} either a codec or events, not both.`);
-    const [spec, decoder] = [{ name, type, createAs, durable }, new Decoder(codec, events)];
+    const args = toArguments(options.arguments ?? {});
+    const spec = { name, type, createAs, durable, arguments: args, explicit: Object.keys(args) };
+    const decoder = new Decoder(codec, events);
+    let knownType: unknown = type;
     super(bus, {
-      id: JSON.stringify(spec),
+      id: specId(spec),
       name,
       label: `exchange ${quote(name)}`,
       exchange: name,
-      declare: (session) => bus.bound(name).then(() => bus.topology.exchange(session, spec)),
+      routesByKey: () => knownType !== "fanout" && knownType !== "headers",
+      async declare(session) {
+        await bus.bound(name);
+        const declared = await bus.topology.exchange(session, spec);
+        knownType ??= declared.settings?.type;
+        return declared;
+      },
     }, decoder);
     this.#bus = bus;
     this.#spec = spec;
@@ -90,11 +102,11 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     const { maxLength, ttl, ...rest }: ListenOptions & Bindings = options ?? {};
     checkIntegers({ maxLength, ttl }, 1, 2 ** 32 - 1);
     const args = { "x-max-length": maxLength, "x-message-ttl": ttl };
-    const selection = `${rest.keys} ${Object.entries(rest.headers ?? {})}`;
-    const wiring = this.#wiring(rest, false, (session) => declareTemporaryQueue(session, args));
-    return iterable(
-      listen(this.#bus, { name: this.name, selection, ...wiring }, this.#decoder, rest),
-    );
+    const bindings = `${rest.keys} ${Object.entries(rest.headers ?? {})}`;
+    const temporary = { bindings, bounded: !!(maxLength || ttl) };
+    const topology = this.#boundTo(rest, false, (session) => declareTemporaryQueue(session, args));
+    const source = { name: this.name, temporary, ...topology };
+    return listen(this.#bus, source, rest, (it) => new Listener(it, this.#decoder));
   }
 
   /**
@@ -103,9 +115,10 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
    * exchange that matches none of the `keys`, as an old binding can bring, is parked.
    */
   consume(queueName: string, options?: ConsumeOptions & B): MessageSource<Delivery<T>> {
-    const spec = queueSpec(queueName, options ?? {});
-    const wiring = this.#durableWiring(spec, options ?? {});
-    return consumeQueue(this.#bus, spec, this.#decoder, options ?? {}, wiring);
+    const spec = queueSpec(queueName, options ?? {}, true);
+    const topology = this.#boundQueue(spec, options ?? {});
+    const source = { ...durableSource(this.#bus, spec, this.#decoder), ...topology };
+    return consume(this.#bus, source, options ?? {});
   }
 
   /**
@@ -115,20 +128,20 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
   async bind(target: string | AnyTarget, options?: QueueSettings & B): Promise<void> {
     const wanted: QueueSettings & Bindings = options ?? {};
     const { declare } = typeof target === "string"
-      ? this.#durableWiring(queueSpec(target, wanted), wanted)
-      : this.#wiring(
+      ? this.#boundQueue(queueSpec(target, wanted, true), wanted)
+      : this.#boundTo(
         wanted,
         true,
         (session) => destinationOf(target).declare(session) as Promise<Declared>,
         kindOf(target),
       );
-    await this.#bus.link.run(declare);
+    await this.#bus.consuming.run(declare);
   }
 
   /** Removes bindings; a queue keeps its messages. A running subscription restores its own. */
   async unbind(target: string | AnyTarget, options?: B): Promise<void> {
     const name = typeof target === "string" ? brokerName("queue name", target) : target.name;
-    await this.#bus.link.run(async (session) => {
+    await this.#bus.consuming.run(async (session) => {
       if (!await exists(session, "Exchange", this.name)) return;
       const { settings } = await this.#bus.topology.exchange(session, this.#spec);
       const bindings = planBindings(this.name, this.#typeIn(settings), options ?? {}, true);
@@ -138,13 +151,13 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
 
   /** Whether the exchange is there. It creates nothing. */
   exists(): Promise<boolean> {
-    return this.#bus.link.run((session) => exists(session, "Exchange", this.name));
+    return this.#bus.consuming.run((session) => exists(session, "Exchange", this.name));
   }
 
   /** Deletes the exchange and its bindings. Queues keep their messages. With `ifUnused`, it refuses one that has bindings. */
   delete({ ifUnused = false }: { ifUnused?: boolean } = {}): Promise<void> {
-    return this.#bus.link.run((session) =>
-      this.#bus.topology.remove(session, "Exchange", this.name, ifUnused)
+    return this.#bus.consuming.run((session) =>
+      this.#bus.topology.remove(session, "Exchange", this.name, { ifUnused })
     );
   }
 
@@ -152,8 +165,8 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     return settings?.type as string | undefined ?? this.#spec.type;
   }
 
-  #durableWiring(spec: QueueSpec, wanted: Bindings): QueueWiring {
-    return this.#wiring(wanted, true, (session, exchange) => {
+  #boundQueue(spec: QueueSpec, wanted: Bindings): BoundTopology {
+    return this.#boundTo(wanted, true, (session, exchange) => {
       if (spec.durable && exchange.settings?.durable === false) {
         this.#bus.warnOnce(
           `Exchange ${quote(this.name)} is not durable, so after a broker restart queue ` +
@@ -164,12 +177,12 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
     });
   }
 
-  #wiring(
+  #boundTo(
     wanted: Bindings,
     durable: boolean,
     declareTarget: (session: Session, exchange: Declared) => Promise<Declared>,
     kind: Kind = "Queue",
-  ): QueueWiring {
+  ): BoundTopology {
     const { name: exchange } = this;
     const { topology } = this.#bus;
     // Planned now to refuse a mistake early, and again once the broker has told the type.
@@ -193,12 +206,12 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
         );
         return target;
       },
-      mend: async (session, target, exchangeDeleted) => {
+      restore: async (session, target, exchangeDeleted) => {
         if (exchangeDeleted) await topology.exchange(session, this.#spec);
         await changeBindings(session, "bind", [kind, target.name], exchange, bindings);
         await topology.restoreParked(session, target);
       },
-      screen(raw: RawMessage) {
+      checkKey(raw: RawMessage) {
         const origin = originOf(raw);
         if (origin.exchange !== exchange || matches(origin.key)) return;
         const { headers } = raw.properties;

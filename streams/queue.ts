@@ -1,18 +1,22 @@
+import { countsOf } from "./amqp/counts.ts";
 import { parkedName, type QueueSettings, type QueueSpec, queueSpec } from "./amqp/declarations.ts";
-import { countsOf, exists, notFound } from "./amqp/topology.ts";
-import type { Take } from "./inspect/browse.ts";
-import type { SourceOptions } from "./consume/inbox.ts";
-import { FORGIVEN, ParkedMessage } from "./consume/parking.ts";
-import { consumeQueue, queueDestination } from "./durable.ts";
-import { alone, lookAt, type Purpose } from "./inspect/look.ts";
-import { asSent, type AsyncCodec, codecFor, encode } from "./message/codec.ts";
-import { Decoder } from "./message/decoder.ts";
-import { type Delivery, Message } from "./message/message.ts";
-import type { RawMessage } from "./message/raw.ts";
+import { exists, notFound } from "./amqp/topology.ts";
+import { consume } from "./consume/consume.ts";
 import type { BusContext } from "./consume/context.ts";
+import { ParkedMessage, queueDestination, WITHOUT_FAILURE } from "./consume/parking.ts";
+import type { SourceOptions } from "./consume/source.ts";
+import { deleteIfEmpty } from "./inspect/delete.ts";
+import { move, type MoveOptions } from "./inspect/move.ts";
+import { eachParked, lookAtParked, type Plan } from "./inspect/parked.ts";
+import { peek } from "./inspect/peek.ts";
+import { type AsyncCodec, codecFor, encode } from "./message/codec.ts";
+import { Decoder } from "./message/decoder.ts";
+import { type Delivery, envelopeOf, Message } from "./message/message.ts";
 import type { MessageSource } from "./operators/iterate.ts";
+import { durableSource } from "./patterns/durable.ts";
+import { CALLERS, REPLY_TO } from "./patterns/request.ts";
 import { copyFor, sendCopy } from "./publish/copy.ts";
-import { publish } from "./publish/send.ts";
+import type { Payload } from "./publish/outgoing.ts";
 import { checkIntegers, invalid, quote, WarrenError } from "./support/errors.ts";
 import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
@@ -36,18 +40,12 @@ export interface UnparkOptions<T> extends DiscardOptions<T> {
   mend?: (message: ParkedMessage<T>) => T | Promise<T>;
 }
 
-/** Options for `moveTo`. */
-export interface MoveOptions {
-  /** At most this many. */
+/** Options for `peek`. */
+export interface PeekOptions {
+  /** At most this many. Default: 10. */
   limit?: number;
-  /** The routing key, in place of each message's own. */
-  key?: string;
-  /** Whether a message that reaches no queue stops the move. Default: true. */
-  mandatory?: boolean;
-  /** Stops the move after the messages that are on their way. */
-  signal?: AbortSignal;
-  /** Called after each confirm. */
-  onProgress?: (moved: number, total: number) => void;
+  /** Looks even at a quorum queue that may drop a message for it. Each one shown uses a delivery. */
+  force?: boolean;
 }
 
 /** How a queue stands. */
@@ -69,7 +67,11 @@ export class Queue<T> extends Target<T> {
   /** @internal */
   constructor(bus: BusContext, name: string, options: QueueOptions<T>) {
     const [spec, decoder] = [queueSpec(name, options), new Decoder(options.codec)];
-    super(bus, queueDestination(bus, spec), decoder);
+    // The `replyTo` of a request may be a caller's address, which is no queue that could be declared.
+    const to = spec.name.startsWith(REPLY_TO)
+      ? { ...CALLERS, name: spec.name, queue: spec.name }
+      : queueDestination(bus, spec);
+    super(bus, to, decoder);
     this.#bus = bus;
     this.#spec = spec;
     this.#decoder = decoder;
@@ -77,24 +79,24 @@ export class Queue<T> extends Target<T> {
 
   /** Takes a share of the queue's messages. Each stays in the queue until it is acknowledged. */
   consume(options: SourceOptions = {}): MessageSource<Delivery<T>> {
-    return consumeQueue(this.#bus, this.#spec, this.#decoder, options);
+    return consume(this.#bus, durableSource(this.#bus, this.#spec, this.#decoder), options);
   }
 
   /** Whether the queue is there. It creates nothing. */
   exists(): Promise<boolean> {
-    return this.#bus.link.run((session) => exists(session, "Queue", this.name));
+    return this.#bus.consuming.run((session) => exists(session, "Queue", this.name));
   }
 
   /** How many messages are waiting, not counting those that consumers have now. */
   async depth(): Promise<number> {
-    const counts = await this.#bus.link.run((session) => countsOf(session, this.name));
+    const counts = await this.#bus.consuming.run((session) => countsOf(session, this.name));
     if (!counts) throw notFound("Queue", this.name);
     return counts.messageCount;
   }
 
   /** Counts its messages, its consumers and what is parked. It creates nothing. */
   info(): Promise<QueueInfo> {
-    return this.#bus.link.run(async (session) => {
+    return this.#bus.consuming.run(async (session) => {
       const counts = await countsOf(session, this.name);
       if (!counts) throw notFound("Queue", this.name);
       const name = parkedName(this.name);
@@ -108,14 +110,10 @@ export class Queue<T> extends Target<T> {
    * Shows the first messages, and leaves them in their place. A body that the codec can't read is
    * given as bytes. It refuses a queue on which looking could cost a message.
    */
-  async peek({ limit = 10 }: { limit?: number } = {}): Promise<Message<T | Uint8Array>[]> {
+  async peek({ limit = 10, force = false }: PeekOptions = {}): Promise<Message<T | Uint8Array>[]> {
     checkIntegers({ limit }, 1);
-    const messages: Message<T>[] = [];
-    await lookAt(this.#bus, this.#spec, { purpose: "peek" }, async (raw) => {
-      const [body, envelope] = await this.#decoder.show(raw);
-      return messages.push(new Message(body as T, envelope)) < limit;
-    });
-    return messages;
+    const fetched = await peek(this.#bus, this.#spec, { limit, force });
+    return await Promise.all(fetched.map((raw) => this.#decoder.show(Message<T>, raw)));
   }
 
   /**
@@ -123,62 +121,37 @@ export class Queue<T> extends Target<T> {
    * number. Each leaves once its copy is confirmed. It stops at the first that no queue takes.
    */
   async moveTo(target: AnyTarget, options: MoveOptions = {}): Promise<number> {
-    const { limit = Infinity, key, mandatory = true, signal, onProgress } = options;
-    checkIntegers({ limit }, 1);
+    checkIntegers({ limit: options.limit }, 1);
     if (target instanceof Queue && target.name === this.name) {
       throw invalid(`Cannot move queue ${quote(this.name)} to itself.`);
     }
-    let [sent, moved] = [0, 0];
-    await lookAt(this.#bus, this.#spec, { purpose: "move" }, async (raw, take, depth) => {
-      const value = new Message(new Uint8Array(raw.content), { raw, codec: asSent });
-      const order = {
-        to: destinationOf(target),
-        codec: undefined,
-        value,
-        options: { key, mandatory },
-      };
-      const confirmed = publish(this.#bus, order).then(() => {
-        moved++;
-        onProgress?.(moved, Math.min(depth, limit));
-      });
-      take(confirmed);
-      // Only a queue is sure to take the next one too. Past a refusal, the order would be broken.
-      if (!(target instanceof Queue) && mandatory) await confirmed.catch(() => {});
-      return ++sent < limit && !signal?.aborted;
-    });
-    return moved;
+    return await move(this.#bus, this.#spec, destinationOf(target), options);
   }
 
   /** Lists parked messages, oldest first, and leaves them parked. It must be able to publish. */
-  async parked({ limit = Infinity }: { limit?: number } = {}): Promise<ParkedMessage<T>[]> {
+  async parked({ limit }: { limit?: number } = {}): Promise<ParkedMessage<T>[]> {
     const messages: ParkedMessage<T>[] = [];
-    await this.#eachParked("peek", { limit }, (message) => void messages.push(message));
+    await this.#eachParked(
+      { limit },
+      { keepsSome: true },
+      (message) => void messages.push(message),
+    );
     return messages;
   }
 
   /** Returns the messages that are parked now to this queue alone, and gives their number. */
   unpark({ mend, ...selection }: UnparkOptions<T> = {}): Promise<number> {
-    const to = queueDestination(this.#bus, this.#spec);
-    return this.#eachParked("move", selection, async (message, raw, take) => {
-      const copy = copyFor(this.name, raw, FORGIVEN);
-      if (mend) {
-        const body = await mend(message);
-        const codec = this.#decoder.codec ?? codecFor(body);
-        copy.content = await encode(codec, body);
-        // Bytes say nothing of their type, so they are taken to be what the original should have been.
-        if (!(body instanceof Uint8Array)) copy.properties.contentType = codec.contentType;
-        copy.properties.contentEncoding = undefined;
-        copy.properties.headers!.delete("compression");
-      }
-      take(sendCopy(this.#bus.outbox, to, copy));
+    const plan = { keepsSome: !!selection.where, publishes: true };
+    return this.#eachParked(selection, plan, async (message) => {
+      const copy = copyFor(this.name, envelopeOf(message)!.raw, WITHOUT_FAILURE);
+      if (mend) await this.#replaceBody(copy, await mend(message));
+      return copy;
     });
   }
 
   /** Deletes messages that are parked now, and gives their number. */
   discard(selection: DiscardOptions<T> = {}): Promise<number> {
-    // What `where` passes over goes back.
-    const purpose = selection.where ? "peek" : "discard";
-    return this.#eachParked(purpose, selection, (_message, _raw, take) => take(Promise.resolve()));
+    return this.#eachParked(selection, { keepsSome: !!selection.where }, () => "discard");
   }
 
   /**
@@ -186,37 +159,52 @@ export class Queue<T> extends Target<T> {
    * `ifEmpty`, it refuses a queue that has messages, or consumers, which may be holding some.
    */
   async delete({ ifEmpty = false }: { ifEmpty?: boolean } = {}): Promise<void> {
-    const { link, topology } = this.#bus;
-    const count = (name: string) => link.run((session) => countsOf(session, name));
-    const remove = (name: string) => link.run((session) => topology.remove(session, "Queue", name));
-    const removeIfUnused = async () => {
-      const { messageCount = 0, consumerCount = 0 } = await count(this.name) ?? {};
-      if (messageCount + consumerCount === 0) return await remove(this.name);
-      const cause = `it has ${messageCount} waiting messages and ${consumerCount} consumers`;
+    const { consuming, topology } = this.#bus;
+    if (!ifEmpty) await consuming.run((session) => topology.remove(session, "Queue", this.name));
+    const inUse = ifEmpty && await deleteIfEmpty(this.#bus, this.name);
+    if (inUse) {
+      const cause =
+        `it has ${inUse.messageCount} waiting messages and ${inUse.consumerCount} consumers`;
       throw new WarrenError("REJECTED", `Cannot delete queue ${quote(this.name)}: ${cause}.`);
-    };
-    await (ifEmpty ? alone(this.#bus, this.name, removeIfUnused) : remove(this.name));
+    }
     const parked = parkedName(this.name);
-    if (!parked || (await count(parked))?.messageCount !== 0) return;
-    await alone(this.#bus, parked, async () => {
-      if ((await count(parked))?.messageCount === 0) await remove(parked);
-    });
+    if (parked) await deleteIfEmpty(this.#bus, parked);
   }
 
+  async #replaceBody(copy: Payload, body: T): Promise<void> {
+    const codec = this.#decoder.codec ?? codecFor(body);
+    copy.content = await encode(codec, body);
+    // Bytes say nothing of their type, so they keep the content type of the original.
+    if (!(body instanceof Uint8Array)) copy.properties.contentType = codec.contentType;
+    copy.properties.contentEncoding = undefined;
+    copy.properties.headers!.delete("compression");
+  }
+
+  /** `decide` gives the copy to return to this queue, `"discard"`, or nothing to leave it parked. */
   async #eachParked(
-    purpose: Purpose,
     { limit = Infinity, where }: DiscardOptions<T>,
-    act: (message: ParkedMessage<T>, raw: RawMessage, take: Take) => unknown,
+    plan: Plan,
+    decide: (message: ParkedMessage<T>) => Promise<Payload> | "discard" | void,
   ): Promise<number> {
     checkIntegers({ limit }, 1);
+    const { outbox } = this.#bus;
     let count = 0;
-    await lookAt(this.#bus, this.#spec, { parked: true, purpose }, async (raw, take) => {
-      const [body, envelope] = await this.#decoder.show(raw);
-      const message = new ParkedMessage(body as T, envelope);
-      if (where && !where(message)) return true;
-      await act(message, raw, take);
-      return ++count < limit;
-    });
+    await lookAtParked(
+      this.#bus,
+      this.#spec,
+      (look) =>
+        eachParked(look, { ...plan, limit }, async (raw) => {
+          const message = await this.#decoder.show(ParkedMessage<T>, raw);
+          if (where && !where(message)) return true;
+          const fate = await decide(message);
+          const { signal } = look.reader;
+          if (fate === "discard") look.removeAfter(raw, Promise.resolve());
+          else if (fate) {
+            look.removeAfter(raw, sendCopy(outbox, destinationOf(this), fate, { signal }));
+          }
+          return ++count < limit;
+        }),
+    );
     return count;
   }
 }

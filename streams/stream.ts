@@ -1,12 +1,16 @@
+import type { Session } from "./amqp/connection.ts";
 import { type QueueSpec, queueSpec } from "./amqp/declarations.ts";
 import { exists } from "./amqp/topology.ts";
-import { queueDestination } from "./durable.ts";
+import type { BusContext } from "./consume/context.ts";
+import { listen } from "./consume/listen.ts";
+import { queueDestination } from "./consume/parking.ts";
+import type { BrokerSubscription } from "./consume/subscription.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
-import type { BusContext } from "./consume/context.ts";
-import { read, type ReadOptions, type StreamMessage } from "./patterns/history.ts";
-import { iterable, type MessageSource } from "./operators/iterate.ts";
-import { checkIntegers } from "./support/errors.ts";
+import type { MessageSource } from "./operators/iterate.ts";
+import { checkReadOptions, type ReadOptions } from "./patterns/history.ts";
+import { type StreamMessage, StreamReader } from "./patterns/history.ts";
+import { checkIntegers, quote, WarrenError } from "./support/errors.ts";
 import { Target } from "./target.ts";
 
 /** Options for a stream. The broker drops whole segments, so it keeps somewhat more than is asked. */
@@ -62,28 +66,31 @@ export class Stream<T> extends Target<T> {
    * ```
    */
   read(options: ReadOptions = {}): MessageSource<StreamMessage<T>> {
-    const { topology } = this.#bus;
-    return iterable(read(
-      this.#bus,
-      {
-        name: this.name,
-        declare: async (session) => {
-          const { name, settings } = await topology.queue(session, this.#spec);
-          return { name, settings: settings ?? this.#spec.arguments };
-        },
-      },
-      this.#decoder,
-      options,
-    ));
+    checkReadOptions(options);
+    const { name } = this;
+    const declare = async (session: Session) => {
+      // A reader that won't wait for messages has no use for a new stream.
+      if (options.follow === false && !await exists(session, "Queue", name)) {
+        throw new WarrenError(
+          "NOT_FOUND",
+          `There is no stream ${quote(name)}. Check the name and vhost.`,
+        );
+      }
+      return await this.#bus.topology.queue(session, this.#spec);
+    };
+    const makeReader = (it: BrokerSubscription) => new StreamReader(it, this.#decoder, options);
+    return listen(this.#bus, { name, declare }, options, makeReader);
   }
 
   /** Whether the stream is there. It creates nothing. */
   exists(): Promise<boolean> {
-    return this.#bus.link.run((session) => exists(session, "Queue", this.name));
+    return this.#bus.consuming.run((session) => exists(session, "Queue", this.name));
   }
 
   /** Deletes the stream with its messages. */
   delete(): Promise<void> {
-    return this.#bus.link.run((session) => this.#bus.topology.remove(session, "Queue", this.name));
+    return this.#bus.consuming.run((session) =>
+      this.#bus.topology.remove(session, "Queue", this.name)
+    );
   }
 }

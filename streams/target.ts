@@ -3,18 +3,15 @@ import type { Decoder } from "./message/decoder.ts";
 import { envelopeOf, type Message } from "./message/message.ts";
 import type { BusContext } from "./consume/context.ts";
 import { delayed } from "./patterns/delay.ts";
-import type {
-  ReplyOptions,
-  Request,
-  RequestAllOptions,
-  RequestOptions,
-} from "./patterns/request.ts";
+import { type ReplyOptions, type Request, requesterOf } from "./patterns/request.ts";
+import type { RequestAllOptions, RequestOptions } from "./patterns/request.ts";
 import { checkSendOptions, type PublishOptions } from "./publish/compose.ts";
 import type { Destination } from "./publish/outgoing.ts";
 import { type Publisher, type PublisherOptions, StreamPublisher } from "./publish/publisher.ts";
 import { publish, type PublishRequest, type Receipt } from "./publish/send.ts";
 import { invalid } from "./support/errors.ts";
 import type { Observable } from "./support/rx.ts";
+import { describe, INSPECT } from "./support/values.ts";
 
 /** The destination of a target, for the code that binds it or moves messages to it. */
 export let destinationOf: (target: AnyTarget) => Destination;
@@ -55,10 +52,10 @@ export class Target<T> {
 
   /**
    * Sends a body, or forwards a message, and resolves when the broker has confirmed it, however
-   * many reconnects that takes. A `Delivery` that goes no further is acknowledged then.
+   * many reconnects that takes. It doesn't acknowledge a `Delivery`: `publisher()` does that.
    */
   publish(body: T | Message<T>, options: PublishOptions = {}): Promise<Receipt> {
-    return publish(this.#bus, this.#order(body, options));
+    return publish(this.#bus, this.#publishRequest(body, options));
   }
 
   /**
@@ -70,9 +67,9 @@ export class Target<T> {
     const { key, headers, id } = options;
     const fixed = typeof key !== "function" && typeof headers !== "function" && !id;
     return new StreamPublisher<T>(this.#bus, (value) => {
-      if (fixed) return this.#order(value, options as PublishOptions);
+      if (fixed) return this.#publishRequest(value, options as PublishOptions);
       const body = (envelopeOf(value) ? (value as Message<T>).body : value) as T;
-      return this.#order(value, {
+      return this.#publishRequest(value, {
         ...options,
         key: typeof key === "function" ? key(body) : key,
         headers: typeof headers === "function" ? headers(body) : headers,
@@ -95,7 +92,7 @@ export class Target<T> {
    * ```
    */
   request<R = unknown>(body: T | Message<T>, options: RequestOptions<R> = {}): Promise<Message<R>> {
-    return this.#bus.requester.request(this.#request(body, options), options.timeout);
+    return requesterOf(this.#bus).request(this.#request(body, options), options.timeout);
   }
 
   /** Sends a request for each subscriber, emits the replies that come `within` the time, and completes. */
@@ -103,12 +100,17 @@ export class Target<T> {
     body: T | Message<T>,
     options: RequestAllOptions<R>,
   ): Observable<Message<R>> {
-    return this.#bus.requester.requestAll(this.#request(body, options), options.within);
+    return requesterOf(this.#bus).requestAll(this.#request(body, options), options.within);
   }
 
-  #order(value: T | Message<T>, options: PublishOptions): PublishRequest<T> {
+  /** @internal */
+  [INSPECT](): string {
+    return describe(this.constructor.name, { name: this.name, bus: this.#bus.state() });
+  }
+
+  #publishRequest(value: T | Message<T>, options: PublishOptions): PublishRequest<T> {
     const to = options.delay
-      ? this.#delayed ??= delayed(this.#bus.topology, this.#destination)
+      ? this.#delayed ??= delayed(this.#bus, this.#destination)
       : this.#destination;
     return { to, codec: this.#codecFor(value, options), value, options };
   }

@@ -186,7 +186,7 @@ export class Session {
   ask<T>(action: string, request: (channel: Channel) => T | Promise<T>): Promise<T> {
     const answer = this.#turns.take("", async () => {
       this.#channel ??= (await this.connection.channel())
-        .on("close", () => this.#channel = undefined);
+        .on("close", () => this.#onClose());
       return request(this.#channel);
     });
     return answer.catch((error) => Promise.reject(explain(error, action)));
@@ -199,6 +199,12 @@ export class Session {
   async close(): Promise<void> {
     await this.#turns.over();
     await this.#channel?.close().catch(() => {});
+  }
+
+  #onClose(): void {
+    this.#channel = undefined;
+    // Otherwise a subscription could take the last channel that the broker allows.
+    if (this === this.connection.shared) this.channel().catch(() => {});
   }
 }
 

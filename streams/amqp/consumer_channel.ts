@@ -1,45 +1,46 @@
 // One channel that consumes from one queue, and the acknowledgements that go back on it.
 //
-// A consumer's prefetch is fixed, so the way to change it is to replace the consumer. A quorum
-// queue shuffles and counts whatever is in flight at that moment. So a replacement first holds the
-// acknowledgements back, until the old consumer is full or the queue has gone quiet.
+// basic.qos doesn't change a running consumer, so a new prefetch takes a new consumer. If a quorum
+// queue's consumer is cancelled while messages are in flight to it, those are requeued out of order.
+// So a consumer is replaced only when it is full: it has been sent all that its prefetch and our
+// acknowledgements allow, which proves that nothing is in flight.
 import { setImmediate } from "node:timers";
-import type { Message } from "npm:amqplib@2.4.4";
 import type { RawMessage } from "../message/raw.ts";
-import { sleep, turnTime, Watch, within } from "../support/time.ts";
+import { sleep, turnTime } from "../support/time.ts";
 import { AckBatcher, type Verb } from "./ack_batcher.ts";
-import { type Channel, closing } from "./connection.ts";
+import { type Channel, closing, type Connection } from "./connection.ts";
+import { countsOf } from "./counts.ts";
 import type { Arguments } from "./declarations.ts";
+import { ConsumerCommands } from "./internals.ts";
 
-/**
- * After a burst of frames, a channel holds back the rest until a quorum queue has caught up, and
- * forgets them if it is closed first. AMQP has no way to wait for that, so closing allows this long.
- */
-export const SETTLE_TIME = 100;
-
-/** The most milliseconds that a settlement waits for others to share its frame. */
+/** The most milliseconds that an acknowledgement waits for others to share its frame. */
 const MAX_GATHERING = 5;
 
-/** A cancelled consumer's messages in flight keep their order if they are no more than this. */
-const FEW = 32;
-/** A consumer that has been sent this many messages is busy. */
-const MANY = 128;
-/** For this many milliseconds, a busy queue's silence may only mean that its disk is slow. */
-const MAX_STALL = 1000;
+/** For how many milliseconds acknowledgements are held back so that the consumer can get full. */
+const MAX_HOLD = 250;
+
+/**
+ * While a quorum queue has 32 commands to catch up with, the broker's channel keeps further
+ * acknowledgements to itself, and forgets them if it is closed. Only a basic.cancel waits for the
+ * queue, so a channel that has sent many frames since its last one allows this long before closing.
+ */
+const CATCH_UP_TIME = 100;
+const MANY_FRAMES = 24;
 
 /** What the channel asks of its subscription. */
 export interface Demand {
-  /** The prefetch to have, given the one that it has. */
+  /** The prefetch to have, given the present one. */
   prefetch(current: number): number;
-  /** How many more messages will be taken. The broker is never allowed to send more. */
+  /** How many more messages the subscription will take. 0 cancels the consumer. */
   wanted(): number;
   deliver(raw: RawMessage): void;
 }
 
 export interface ConsumerOptions {
+  connection: Connection;
   queue: string;
-  /** The queue's type, if it is known. */
-  type: unknown;
+  /** False for a classic queue or a stream, whose consumer can be cancelled at any time. */
+  mayBeQuorum: boolean;
   arguments(): Arguments;
 }
 
@@ -48,218 +49,178 @@ export class ConsumerChannel {
   readonly ended: Promise<unknown>;
   readonly batcher: AckBatcher = new AckBatcher();
   lost = false;
+  /** The present consumer's prefetch, or 0 if there is none. */
   prefetch = 0;
-  /** The shortest time that the broker has taken to answer. */
+  /** The shortest time that the broker has taken to answer, in milliseconds. */
   roundTrip = Infinity;
   #channel: Channel;
+  #commands: ConsumerCommands;
   #options: ConsumerOptions;
   #demand: Demand;
-  #consumerTag: string | undefined;
-  #consumers = 0;
-  /** At most how many more messages the consumer may be sent. */
+  /** How many more messages the broker may send. The consumer is full at 0. */
   #credit = 0;
-  /** Settling a delivery up to this tag gives no credit, since its consumer has been replaced. */
-  #retired = 0;
-  #lastTag = 0;
+  /** The credit that the unsent acknowledgements will give. */
   #unsentCredit = 0;
-  #arrivals = new Watch();
-  #replacing: Promise<void> | undefined;
+  #lastTag = 0;
+  /** Deliveries up to this tag came to an earlier consumer, so settling them gives no credit. */
+  #lastTagOfOldConsumer = 0;
+  /** Deliveries to requeue once the consumer is cancelled. Until then they would come straight back. */
+  #toRequeue: number[] = [];
+  #cancelled = Promise.withResolvers<unknown>();
+  #cancelledByBroker: Error | undefined;
   #flushDue = false;
-  #gathering: ReturnType<typeof setTimeout> | undefined;
-  #recalling = false;
-  #cancelled: Error | undefined;
-  #lastSingleAt = -Infinity;
-  /** When many messages last came, or were asked for. */
-  #busyAt = -Infinity;
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #holdingSince: number | undefined;
+  #framesSinceCancel = 0;
+  #lastFrameAt = 0;
 
   constructor(channel: Channel, options: ConsumerOptions, demand: Demand) {
     this.#channel = channel;
     this.#options = options;
     this.#demand = demand;
+    this.#commands = new ConsumerCommands(channel, (raw) => this.#receive(raw));
     channel.on("close", () => this.lost = true);
-    this.ended = closing(channel).then((error) => error ?? this.#cancelled);
+    this.ended = closing(channel).then((error) => error ?? this.#cancelledByBroker);
   }
 
-  start(): Promise<void> {
-    return this.#replace();
+  /** Resolves when the broker has started the consumer. */
+  async start(): Promise<void> {
+    this.#consume(Math.min(this.#demand.prefetch(0), this.#demand.wanted()));
+    if (!await this.#commands.answered()) throw await this.ended;
+  }
+
+  /** Resolves when the consumer has ended, and what it didn't need has been requeued. */
+  stopped(): Promise<unknown> {
+    return Promise.race([
+      this.#cancelled.promise.then(() => this.#commands.answered()),
+      this.ended,
+    ]);
   }
 
   settle(tag: number, verb: Verb): void {
-    this.batcher.finish(tag, verb);
-    if (tag > this.#retired) this.#unsentCredit++;
+    if (verb === "return" && this.prefetch > 0 && this.#demand.wanted() === 0) {
+      this.#toRequeue.push(tag);
+    } else {
+      this.batcher.finish(tag, verb);
+      if (tag > this.#lastTagOfOldConsumer) this.#unsentCredit++;
+    }
     this.flushSoon();
   }
 
-  /** Has what arrives from now on follow the returned deliveries back, so that all keep their order. */
-  recall(): void {
-    this.#recalling = true;
-    this.flushSoon();
-  }
-
+  /** Each frame costs a quorum queue a log entry, so acknowledgements are gathered for a moment. */
   flushSoon(): void {
     if (this.#flushDue) return;
-    // While the broker has plenty of credit, it isn't waiting for anything.
-    if (this.#credit > 16 + this.prefetch / 2 && !this.#recalling) {
-      return void (this.#gathering ??= setTimeout(() => this.flush(), MAX_GATHERING));
-    }
+    if (this.#credit > 16 + this.prefetch / 2) return this.#flushLater();
+    // The broker is running out of credit, so gather only while each tick brings more.
     this.#flushDue = true;
-    this.#flushAtLull(0, performance.now() + MAX_GATHERING);
-  }
-
-  /** Each frame costs a quorum queue a log entry, so gather while every tick brings more. */
-  #flushAtLull(before: number, deadline: number): void {
-    setImmediate(() => {
+    const deadline = performance.now() + MAX_GATHERING;
+    const flushAtLull = (before: number) => {
       const { unsent } = this.batcher;
       const gathering = unsent > before && unsent < this.prefetch / 4;
-      if (gathering && performance.now() < deadline) this.#flushAtLull(unsent, deadline);
-      else this.flush();
-    });
+      if (gathering && performance.now() < deadline) setImmediate(flushAtLull, unsent);
+      else this.#flush();
+    };
+    setImmediate(flushAtLull, 0);
   }
 
-  /** Sends what is settled, first replacing a consumer that has the wrong prefetch. */
-  flush(): void {
-    this.#flushDue = false;
-    clearTimeout(this.#gathering);
-    this.#gathering = undefined;
-    if (this.lost || this.#replacing) return;
-    const wanted = this.#demand.wanted();
-    const asked = this.#demand.prefetch(this.prefetch);
-    const wrong = this.#consumerTag === undefined
-      ? wanted > 0 && this.batcher.unfinished < asked
-      : wanted === 0 || this.#credit + this.#unsentCredit > wanted || this.#recalling ||
-        Math.min(asked, Math.max(wanted, this.prefetch)) !== this.prefetch;
-    // A replacement fails only when the channel closes, which `ended` reports.
-    if (wrong) this.#replace(asked).catch(() => {});
-    else this.#send();
-  }
-
-  async flushed(): Promise<void> {
-    this.flush();
-    while (this.#replacing) await this.#replacing.catch(() => {});
-  }
-
-  /** Sends what is settled and closes the channel, which returns the rest to the queue. */
+  /**
+   * Sends the acknowledgements and closes the channel. A quorum queue then takes back all the rest,
+   * including what is in flight, in one step and in order.
+   */
   async close(): Promise<void> {
-    await this.flushed();
-    const wait = this.#lastSingleAt + SETTLE_TIME - performance.now();
-    if (wait > 0 && !this.lost) await sleep(wait);
-    await this.#shut();
-  }
-
-  async #shut(): Promise<void> {
+    const { connection, queue, mayBeQuorum } = this.#options;
+    if (this.#canCancel() && this.#demand.wanted() === 0) this.#cancel();
+    this.#send();
     this.lost = true;
+    clearTimeout(this.#timer);
+    const mayBeBehind = this.#framesSinceCancel >= MANY_FRAMES;
+    if (mayBeQuorum && await this.#commands.answered() && mayBeBehind) {
+      const wait = this.#lastFrameAt + CATCH_UP_TIME - performance.now();
+      await countsOf(connection.shared, queue).catch(() => {});
+      if (wait > 0) await sleep(wait);
+    }
     await this.#channel.close().catch(() => {});
   }
 
-  #send(): void {
-    if (this.#unsentCredit > FEW) this.#busyAt = performance.now();
-    this.#credit += this.#unsentCredit;
-    this.#unsentCredit = 0;
-    if (!sendSettled(this.#channel, this.batcher)) this.#lastSingleAt = performance.now();
+  #flushLater(): void {
+    this.#timer ??= setTimeout(() => this.#flush(), MAX_GATHERING);
   }
 
-  #replace(prefetch = this.#demand.prefetch(0)): Promise<void> {
-    return this.#replacing = this.#replaceConsumer(prefetch).then(() => {
-      this.#replacing = undefined;
-      this.flush();
-    }, (error) => {
-      this.#replacing = undefined;
-      this.#shut();
-      throw error;
-    });
-  }
-
-  async #replaceConsumer(asked: number): Promise<void> {
-    const { queue, type } = this.#options;
-    const old = this.#consumerTag;
-    if (old && type !== "classic" && !await this.#untilStill(asked)) return;
-    // Starting the new consumer first saves a round trip, and keeps an auto-delete queue alive.
-    const fits = !this.#recalling && this.#demand.wanted() >= asked + this.#credit;
-    const keepsOrder = type === "quorum"
-      ? this.#credit <= 0 && asked > this.prefetch
-      : type !== "stream";
-    const overlap = old !== undefined && fits && keepsOrder;
-    // Only the first few of those in flight are surely back before the next consumer starts.
-    const most = type !== "classic" && this.#credit > FEW ? FEW / 2 : Infinity;
-    if (!overlap) await this.#cancel();
-    this.prefetch = Math.min(asked, most, this.#demand.wanted());
-    // Its answer also tells that the requeues have gone ahead of whoever consumes next.
-    const askedAt = performance.now();
-    await this.#channel.prefetch(this.prefetch);
-    this.roundTrip = Math.min(this.roundTrip, performance.now() - askedAt);
-    // A new consumer's prefetch comes on top of what is unfinished, so that must first be less.
-    const tooSoon = !overlap && this.batcher.unfinished >= asked;
-    if (tooSoon || this.prefetch === 0 || this.#demand.wanted() === 0) return this.#cancel();
-    const receive = (message: Message | null) => this.#receive(message);
-    this.#retired = this.#lastTag;
-    this.#unsentCredit = 0;
-    this.#credit += this.prefetch;
-    // Every delivery carries the tag, and the broker would make up a much longer one.
-    const consumerTag = `w${++this.#consumers}`;
-    const options = { consumerTag, arguments: this.#options.arguments() };
-    await this.#channel.consume(queue, receive, options);
-    // The broker reads this before any acknowledgement that follows, so those needn't wait for it.
-    if (overlap) this.#channel.cancel(old).catch(() => {});
-    this.#consumerTag = consumerTag;
-    this.#credit = Math.min(this.#credit, this.prefetch);
-  }
-
-  /** Waits until nothing is in flight. Tells whether the replacement should go ahead. */
-  async #untilStill(asked: number): Promise<boolean> {
-    while (this.#credit > 0 && !this.lost) {
-      const before = this.#credit;
-      await within(20 + 2 * this.roundTrip, this.#arrivals.until(() => this.#credit <= 0));
-      if (this.#credit !== before) continue;
-      const wanted = this.#demand.wanted();
-      if (wanted === 0 || performance.now() - this.#busyAt >= MAX_STALL) break;
-      // A consumer that doesn't get full can wait to grow, and its acknowledgements needn't.
-      const optional = !this.#recalling && this.#credit + this.#unsentCredit <= wanted;
-      if (optional && asked > this.prefetch) {
-        this.#send();
-        return false;
-      }
+  #flush(): void {
+    this.#flushDue = false;
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    if (this.lost) return;
+    const wanted = this.#demand.wanted();
+    if (wanted === 0) {
+      if (!this.#canCancel() && this.#hold()) return;
+      this.#cancel();
+      return this.#send();
     }
+    const ideal = this.#demand.prefetch(this.prefetch);
+    const tooSmall = ideal > this.prefetch && wanted > this.#credit;
+    const wouldPassLimit = this.#credit + this.#unsentCredit > wanted;
+    if (this.#credit <= 0 && (ideal !== this.prefetch || wouldPassLimit)) {
+      this.#consume(Math.min(ideal, wanted));
+    } else if ((tooSmall || wouldPassLimit) && this.#hold()) return;
+    this.#send();
+  }
+
+  /** Tells whether to keep waiting for the consumer to get full. It never will if the queue is empty. */
+  #hold(): boolean {
+    const waited = performance.now() - (this.#holdingSince ??= performance.now());
+    if (waited > MAX_HOLD + 4 * Math.min(this.roundTrip, 1000)) return false;
+    this.#flushLater();
     return true;
   }
 
-  async #cancel(): Promise<void> {
-    if (this.#consumerTag) await this.#channel.cancel(this.#consumerTag);
-    this.#consumerTag = undefined;
-    this.#recalling = false;
-    this.#send();
-    this.#credit = 0;
+  #canCancel(): boolean {
+    return this.#credit <= 0 || !this.#options.mayBeQuorum;
   }
 
-  #receive(message: Message | null): void {
-    if (!message) {
-      this.#cancelled = new Error(
-        "the broker cancelled it, as it does when the queue is deleted" +
-          (this.batcher.unfinished > 0 ? " or a delivery outlasts the consumer timeout" : ""),
-      );
-      return void this.#shut();
-    }
-    this.#credit--;
-    this.batcher.open(this.#lastTag = message.fields.deliveryTag, turnTime());
-    if (this.#lastTag % MANY === 0) this.#busyAt = turnTime();
-    if (this.#recalling) this.settle(this.#lastTag, "return");
-    else this.#demand.deliver(message as unknown as RawMessage);
-    this.#arrivals.check();
+  /** Starts a consumer in place of the present one, which must be full. */
+  #consume(prefetch: number): void {
+    if (prefetch === 0) return this.#cancel();
+    const sentAt = performance.now();
+    this.#commands.replace(this.#options.queue, prefetch, this.#options.arguments())
+      .then(() => this.roundTrip = Math.min(this.roundTrip, performance.now() - sentAt));
+    this.prefetch = this.#credit = prefetch;
+    this.#lastTagOfOldConsumer = this.#lastTag;
+    this.#unsentCredit = this.#framesSinceCancel = 0;
   }
-}
 
-/** Sends a batcher's frames. Tells whether each covered all before it, so that they were few. */
-export function sendSettled(channel: Channel, batcher: AckBatcher): boolean {
-  let few = true;
-  try {
-    batcher.flush((deliveryTag, verb, multiple) => {
-      const message = { fields: { deliveryTag } } as Message;
-      if (verb === "ack") channel.ack(message, multiple);
-      else if (verb === "return") channel.nack(message, multiple, true);
-      else channel.reject(message, true);
-      few &&= multiple;
+  #cancel(): void {
+    if (this.prefetch > 0) this.#framesSinceCancel = 0;
+    this.#commands.cancel();
+    this.prefetch = this.#credit = 0;
+    for (const tag of this.#toRequeue.splice(0)) this.batcher.finish(tag, "return");
+    this.#cancelled.resolve(undefined);
+  }
+
+  #send(): void {
+    if (this.prefetch > 0) this.#credit += this.#unsentCredit;
+    this.#unsentCredit = 0;
+    this.#holdingSince = undefined;
+    if (this.lost || this.batcher.unsent === 0) return;
+    this.batcher.flush((tag, verb, multiple) => {
+      this.#commands.settle(tag, verb, multiple);
+      this.#framesSinceCancel++;
     });
-  } catch {
-    // The connection is closing, and the broker will deliver these again.
+    this.#lastFrameAt = performance.now();
   }
-  return few;
+
+  #receive(raw: RawMessage | null): void {
+    if (this.lost) return;
+    if (raw) {
+      this.#credit--;
+      this.batcher.open(this.#lastTag = raw.fields.deliveryTag, turnTime());
+      return this.#demand.deliver(raw);
+    }
+    this.#cancelledByBroker = new Error(
+      "the broker cancelled it, as it does when the queue is deleted" +
+        (this.batcher.unfinished > 0 ? " or a delivery outlasts the consumer timeout" : ""),
+    );
+    this.lost = true;
+    this.#channel.close().catch(() => {});
+  }
 }

@@ -1,8 +1,9 @@
 // What Warren asks the broker for. Users' queues are made from this, so it is a stored format.
 import { Buffer } from "node:buffer";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
+import { DELAY_PREFIX, DELAY_TARGET } from "../message/raw.ts";
 import { checkIntegers, checkName, invalid, quote } from "../support/errors.ts";
-import { isPlainObject, mapValues } from "../support/values.ts";
+import { isPlainObject, mapValues, sha256 } from "../support/values.ts";
 
 /**
  * Arguments as amqplib takes them, with `{ "!": type, value }` where JavaScript lacks the type.
@@ -24,8 +25,8 @@ export function toArguments(given: MessageHeaders): Arguments {
   return mapValues(Object.fromEntries(defined), convert);
 }
 
-/** How an exchange chooses queues: all, by key pattern, by exact key, or by headers. */
-export type ExchangeType = "fanout" | "topic" | "direct" | "headers";
+/** How an exchange chooses queues: all, by key pattern, by exact key, by headers, or as a plugin says. */
+export type ExchangeType = "fanout" | "topic" | "direct" | "headers" | `x-${string}`;
 
 export interface ExchangeSpec {
   name: string;
@@ -33,6 +34,8 @@ export interface ExchangeSpec {
   createAs?: ExchangeType;
   durable?: boolean;
   arguments?: Arguments;
+  /** The arguments that an existing exchange must agree with. */
+  explicit?: string[];
 }
 
 /** How to create a queue. But for `durable`, an existing queue must agree with those you give. */
@@ -66,7 +69,8 @@ export function brokerName(what: string, name: string): string {
   return kept;
 }
 
-export function queueSpec(given: string, settings: QueueSettings): QueueSpec {
+/** `subscription` is true for a queue that is bound to an exchange, where others get the messages too. */
+export function queueSpec(given: string, settings: QueueSettings, subscription = false): QueueSpec {
   const { durable = true, deliveryLimit, singleActive } = settings;
   const name = brokerName("queue name", given);
   checkIntegers({ deliveryLimit }, 1, 2 ** 31 - 1);
@@ -88,14 +92,23 @@ export function queueSpec(given: string, settings: QueueSettings): QueueSpec {
   if (type !== "quorum" || settings.plain) return { name, durable, arguments: asked, explicit };
 
   checkName("queue name", name, { max: 255 - ".parked".length });
+  // A full subscription that refused messages would stop the publisher, and so every subscriber.
+  // It dead-letters its oldest instead, which the broker can do only at most once.
+  const overflows = subscription && ("x-max-length" in asked || "x-max-length-bytes" in asked);
   const defaults = {
     "x-delivery-limit": 1000,
-    "x-dead-letter-strategy": "at-least-once",
-    "x-overflow": "reject-publish",
+    ...overflows && !("x-overflow" in asked)
+      ? { "x-overflow": "drop-head" }
+      : { "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" },
     ...!("x-dead-letter-exchange" in asked) &&
       { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": `${name}.parked` },
   };
   return { name, durable, arguments: { ...defaults, ...asked }, explicit };
+}
+
+/** A string that is the same for two descriptions only if they declare the same thing. */
+export function specId(spec: QueueSpec | ExchangeSpec): string {
+  return JSON.stringify(spec, (_, value) => typeof value === "bigint" ? `${value}` : value);
 }
 
 /** A queue with a name that leaves no room for the suffix has no parked queue. */
@@ -113,6 +126,21 @@ export function parkedSpec(queue: string): QueueSpec {
   };
   checkName("parked queue's name", `${queue}.parked`);
   return { name: `${queue}.parked`, durable: true, arguments: args, explicit: [] };
+}
+
+/** The exchange through which delayed messages reach the exchange that they were published to. */
+export const DELAY_OUT = `${DELAY_PREFIX}out`;
+
+/** The queue that a target's delayed messages pass when they are due. A long name is hashed. */
+export function delayExitName(kind: "Queue" | "Exchange", target: string): string {
+  const name = Buffer.byteLength(target) <= 200 ? target : sha256(target);
+  return `${DELAY_PREFIX}${kind.toLowerCase()}.${name}`;
+}
+
+/** The binding from `DELAY_OUT` to an exchange. */
+export function toDelayedExchange(exchange: string): Binding[] {
+  const headers = { [DELAY_TARGET]: delayExitName("Exchange", exchange), "x-match": "all" };
+  return [{ key: "", headers }];
 }
 
 /** Which of an exchange's messages a queue gets. */

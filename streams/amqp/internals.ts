@@ -5,6 +5,8 @@ import type { Readable } from "node:stream";
 import type { Channel, ChannelModel } from "npm:amqplib@2.4.4";
 import { Reader } from "../message/bytes.ts";
 import { readProperties } from "../message/properties.ts";
+import type { RawMessage } from "../message/raw.ts";
+import type { Verb } from "./ack_batcher.ts";
 
 interface Internals {
   stream: Socket;
@@ -48,6 +50,76 @@ export function takeOver(channel: Channel): { socket: Socket; number: number } {
   channel.removeAllListeners("ack").removeAllListeners("nack");
   const { connection, ch } = channel as unknown as { connection: Internals; ch: number };
   return { socket: connection.stream, number: ch };
+}
+
+const [QOS, QOS_OK, CONSUME, CANCEL] = [10, 11, 20, 30].map((method) => BASIC << 16 | method);
+const SETTLE = { ack: BASIC << 16 | 80, reject: BASIC << 16 | 90, return: BASIC << 16 | 120 };
+
+interface ChannelInternals {
+  sendImmediately(method: number, fields: object): void;
+  acceptReply(frame: { id: number }): void;
+  dispatchMessage(fields: unknown, message: RawMessage | null): void;
+}
+
+/**
+ * Starts and cancels a channel's consumer, and settles its deliveries. amqplib waits for each answer
+ * before it sends the next request. These go out at once, and the broker carries them out in order.
+ */
+export class ConsumerCommands {
+  #channel: ChannelInternals;
+  #consumers = 0;
+  #consumerTag: string | undefined;
+  #awaitingAnswer: ((answered: boolean) => void)[] = [];
+
+  /** `receive` gets each delivery, and `null` if the broker cancels the consumer. */
+  constructor(channel: Channel, receive: (raw: RawMessage | null) => void) {
+    this.#channel = channel as unknown as ChannelInternals;
+    this.#channel.dispatchMessage = (_fields, message) => receive(message);
+    const acceptReply = this.#channel.acceptReply.bind(channel);
+    this.#channel.acceptReply = (frame) => {
+      if (frame.id === QOS_OK) this.#awaitingAnswer.shift()?.(true);
+      else acceptReply(frame);
+    };
+    channel.on("close", () => this.#awaitingAnswer.splice(0).forEach((resolve) => resolve(false)));
+  }
+
+  /** Starts a consumer and then cancels the last, so that an auto-delete queue is never without one. */
+  replace(queue: string, prefetch: number, args: object): Promise<boolean> {
+    const answer = this.answered(prefetch);
+    // A quorum queue requeues several consumers' messages in the order of their tags.
+    const consumerTag = (this.#consumers++).toString(36).padStart(4, "0");
+    this.#send(CONSUME, { queue, consumerTag, nowait: true, arguments: args });
+    this.cancel();
+    this.#consumerTag = consumerTag;
+    return answer;
+  }
+
+  cancel(): void {
+    if (this.#consumerTag) this.#send(CANCEL, { consumerTag: this.#consumerTag, nowait: true });
+    this.#consumerTag = undefined;
+  }
+
+  settle(deliveryTag: number, verb: Verb, multiple: boolean): void {
+    this.#send(SETTLE[verb], { deliveryTag, multiple, requeue: true });
+  }
+
+  /** Resolves with true when the broker has carried out all so far, and false if the channel closes. */
+  answered(prefetchCount = 1): Promise<boolean> {
+    return new Promise((resolve) => {
+      if (this.#send(QOS, { prefetchCount })) this.#awaitingAnswer.push(resolve);
+      else resolve(false);
+    });
+  }
+
+  #send(method: number, fields: object): boolean {
+    try {
+      this.#channel.sendImmediately(method, fields);
+      return true;
+    } catch {
+      // The channel is closing, and the broker will requeue its deliveries.
+      return false;
+    }
+  }
 }
 
 /**

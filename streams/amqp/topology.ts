@@ -4,10 +4,11 @@
 // So declaring again, with each difference put right, ends with the settings that it really has.
 // Those are remembered: what was adopted and then deleted comes back as it was, or not at all.
 import { Buffer } from "node:buffer";
+import { DELAY_PREFIX } from "../message/raw.ts";
 import { quote, WarrenError } from "../support/errors.ts";
 import type { Channel, Connection, Session } from "./connection.ts";
 import { type Arguments, type Binding, type ExchangeSpec, parkedSpec } from "./declarations.ts";
-import type { QueueSpec } from "./declarations.ts";
+import { DELAY_OUT, delayExitName, type QueueSpec, toDelayedExchange } from "./declarations.ts";
 import { frameMaxOf } from "./internals.ts";
 import { replyCode, replyText } from "./refusals.ts";
 
@@ -20,22 +21,12 @@ export type Settings = Arguments;
 export interface Declared {
   name: string;
   settings: Settings | undefined;
-}
-
-/** What a passive declare tells of a queue. */
-export interface QueueCounts {
-  messageCount: number;
-  consumerCount: number;
+  /** Whether it was missing, and has just been made. */
+  created?: boolean;
 }
 
 function describe(kind: Kind, name: string): string {
   return `${kind.toLowerCase()} ${quote(name)}`;
-}
-
-/** Resolves with `undefined` if there is no such queue. */
-export function countsOf(session: Session, queue: string): Promise<QueueCounts | undefined> {
-  return session.ask(`use queue ${quote(queue)}`, (it) => it.checkQueue(queue))
-    .catch((error) => replyCode(error) === 404 ? undefined : Promise.reject(error));
 }
 
 /** Another client's exclusive queue (405) exists, and so may whatever a user can't ask about (403). */
@@ -81,6 +72,8 @@ function differenceIn(error: unknown, wanted: Settings): [string, unknown[]] | u
   if (/current is none$/.test(replyText(error))) return [name, [none]];
   const [, text, type] = /current is (?:the value )?'(.*?)'(?: of type '(\w+)')?$/s
     .exec(replyText(error)) ?? [];
+  // The broker quotes the type of a plugin's exchange twice, as in ''x-random''.
+  if (name === "type" && text) return [name, [text.replaceAll("'", "")]];
   if (text !== undefined) {
     return [name, [
       type !== "longstr" && /^(-?\d+|true|false)$/.test(text) ? JSON.parse(text) : text,
@@ -111,14 +104,17 @@ async function inspect(
     } catch (error) {
       if (replyCode(error) === 403 || replyCode(error) === 405) return undefined;
       const [setting, values] = differenceIn(error, wanted) ?? [];
-      // Some settings can't be declared together with Warren's, such as those of a stream.
-      if (!setting && (pruned || replyCode(error) !== 406)) throw error;
+      const invalid = /^invalid/.test(replyText(error));
+      if (replyCode(error) !== 406 || (invalid && pruned)) throw error;
+      // Another broker, such as LavinMQ, may not name the difference.
+      if (!setting && pruned) return undefined;
       if (setting) tried.add(`${setting}=${settings[setting]}`);
       const untried = values?.filter((value) => !tried.has(`${setting}=${value}`)) ?? [undefined];
       const unverifiable = untried.length === 0 && explicit.some((it) => it !== "type");
       if (unverifiable || explicit.includes(setting!)) throw mismatch(what, error);
       if (untried.length === 0) return undefined;
-      // Whoever left out one of Warren's own arguments has most likely left out them all.
+      // Whoever left out one of Warren's own arguments has most likely left out them all. A stream
+      // calls them invalid.
       if (!pruned && (untried[0] === undefined || setting === "x-queue-type")) {
         pruned = true;
         const kept = (key: string) => !/^x-(?!queue-type)/.test(key) || explicit.includes(key);
@@ -141,10 +137,18 @@ export class Topology {
   #adopted = new Map<string, Settings | undefined>();
 
   /** Creates or adopts an exchange. */
-  exchange(session: Session, spec: ExchangeSpec): Promise<Declared> {
+  async exchange(session: Session, spec: ExchangeSpec): Promise<Declared> {
     const { name, type = spec.createAs, durable = true } = spec;
     const wanted = { type: type ?? "fanout", durable, ...spec.arguments };
-    return this.#declare(session, "Exchange", name, wanted, spec.type ? ["type"] : [], !!type);
+    const explicit = [...spec.type ? ["type"] : [], ...spec.explicit ?? []];
+    const found = await this.#declare(session, "Exchange", name, wanted, explicit, !!type);
+    // Deleting an exchange removed the binding by which its delayed messages reach it.
+    const mayHaveDelays = found.created && !name.startsWith(DELAY_PREFIX);
+    if (mayHaveDelays && await exists(session, "Queue", delayExitName("Exchange", name))) {
+      await changeBindings(session, "bind", ["Exchange", name], DELAY_OUT, toDelayedExchange(name))
+        .catch((error) => replyCode(error) === 403 || Promise.reject(error));
+    }
+    return found;
   }
 
   /** Creates or adopts a named queue, and the parked queue that it dead-letters to. */
@@ -169,9 +173,9 @@ export class Topology {
     await this.#create(session, "Queue", parked.name, { durable: true, ...parked.arguments });
   }
 
-  async remove(session: Session, kind: Kind, name: string, ifUnused = false): Promise<void> {
+  async remove(session: Session, kind: Kind, name: string, conditions = {}): Promise<void> {
     const action = `delete ${describe(kind, name)}`;
-    await session.ask<unknown>(action, (it) => it[`delete${kind}`](name, { ifUnused }));
+    await session.ask<unknown>(action, (it) => it[`delete${kind}`](name, conditions));
     this.#adopted.delete(`${kind} ${name}`);
   }
 
@@ -194,7 +198,7 @@ export class Topology {
       await this.restoreParked(session, { name, settings });
       try {
         await this.#create(session, kind, name, settings);
-        return { name, settings };
+        return { name, settings, created: true };
       } catch (error) {
         // Someone else may have made it meanwhile.
         if (!differenceIn(error, settings)) throw error;
@@ -223,16 +227,21 @@ export function parksByItself({ name, settings }: Declared): boolean {
     settings["x-dead-letter-routing-key"] === `${name}.parked`;
 }
 
-/** Before RabbitMQ 4.0, a quorum queue with no delivery limit puts a returned message at its back. */
-export function returnsInOrder({ settings }: Declared, connection: Connection): boolean {
-  return connection.isAtLeast(4) || settings?.["x-queue-type"] === "classic" ||
-    settings?.["x-delivery-limit"] !== undefined;
+/** Whether it is a quorum queue, or its type couldn't be learned. */
+export function mayBeQuorum({ settings }: Declared): boolean {
+  return !settings || settings["x-queue-type"] === "quorum";
 }
 
-/** Makes a queue that goes with its connection, or with its consumer once it has had one. */
+/** The delivery limit that its arguments or the broker's default give it. A policy may set another. */
+export function deliveryLimitOf(queue: Declared, connection: Connection): number {
+  const limit = Number(queue.settings?.["x-delivery-limit"] ?? (connection.isAtLeast(4) ? 20 : -1));
+  return mayBeQuorum(queue) && limit >= 0 ? limit : Infinity;
+}
+
+/** Makes a queue that goes with its connection. It isn't auto-delete, so it outlives a channel. */
 export async function declareTemporaryQueue(session: Session, args: Arguments): Promise<Declared> {
   const settings = { "x-queue-type": "classic", ...args };
-  const options = { exclusive: true, autoDelete: true, durable: false, arguments: settings };
+  const options = { exclusive: true, durable: false, arguments: settings };
   const made = await session.ask("create a temporary queue", (it) => it.assertQueue("", options));
   return { name: made.queue, settings };
 }

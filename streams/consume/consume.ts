@@ -1,42 +1,43 @@
-// A durable subscription: each message stays the broker's until its outcome has been carried out.
+// A durable subscription: each message stays in its queue until its outcome has been carried out.
 import type { Session } from "../amqp/connection.ts";
-import type { Arguments } from "../amqp/declarations.ts";
+import type { Arguments, QueueSpec } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
-import { type Declared, returnsInOrder } from "../amqp/topology.ts";
-import { type Mistake, type Outcome, Settlement, type Settler } from "../flow/settlement.ts";
+import { type Declared, deliveryLimitOf, mayBeQuorum } from "../amqp/topology.ts";
+import { type DeliverySource, type Outcome, Settlement } from "../flow/settlement.ts";
+import { TrackedObservable } from "../flow/tracked.ts";
 import { asSent, type AsyncCodec } from "../message/codec.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { header } from "../message/headers.ts";
 import { Delivery, envelopeOf } from "../message/message.ts";
-import { deliveryCount, type RawMessage } from "../message/raw.ts";
+import type { RawMessage } from "../message/raw.ts";
+import { iterable, type MessageSource } from "../operators/iterate.ts";
 import { invalid, messageOf, quote } from "../support/errors.ts";
-import { Observable, type Subscriber } from "../support/rx.ts";
+import type { Subscriber } from "../support/rx.ts";
 import { backoffDelay, sleep, within } from "../support/time.ts";
-import { checkSourceOptions, type Inbox, type Inlet } from "./inbox.ts";
-import type { Limits, SourceOptions } from "./inbox.ts";
-import type { Removal } from "./parking.ts";
-import { StallWatch } from "./stall.ts";
-import { type SourceKind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
+import type { BusContext } from "./context.ts";
+import type { SetAside } from "./parking.ts";
+import { checkSourceOptions, type DeliveryChannel, type QueueTraits, READ_ONLY } from "./source.ts";
+import type { Receiver, SourceOptions, SourceTopology } from "./source.ts";
+import { BrokerSubscription, STALLS } from "./subscription.ts";
+import { Suspects } from "./suspects.ts";
 
-/** What a durable subscription needs beside its wiring. */
-export interface DurableSource extends Wiring {
+/** What a durable subscription needs beside its topology. */
+export interface DurableSource extends SourceTopology {
+  spec: QueueSpec;
   decoder: Decoder;
-  singleActive: boolean;
-  drainTimeout: number;
   /** Throws if the message isn't one that this subscription asked for. */
-  screen?(raw: RawMessage): void;
-  /** Copies a failed message to where its outcome says, so that it can be acknowledged. */
-  remove: Removal;
+  checkKey?(raw: RawMessage): void;
+  setAside: SetAside;
 }
 
 export function consume<M>(
-  bus: Subscribing,
+  bus: BusContext,
   source: DurableSource,
   options: SourceOptions,
-): Observable<M> {
+): MessageSource<M> {
   checkSourceOptions(options);
   let latest: Subscriber<unknown> | undefined;
-  return new Observable((subscriber) => {
+  const subscribe = (subscriber: Subscriber<M>) => {
     if (latest && !latest.closed) {
       throw invalid(
         `This consume() of queue ${quote(source.name)} already has a subscriber, and two would ` +
@@ -45,158 +46,176 @@ export function consume<M>(
       );
     }
     latest = subscriber;
-    new Subscription(
-      bus,
-      source,
-      options,
-      subscriber,
-      (owner, inbox) => new Consumer(owner, inbox, source),
-    );
-  });
+    const makeReceiver = (it: BrokerSubscription) => new Consumer(it, source, bus.drainTimeout);
+    new BrokerSubscription(bus, source, options, subscriber, makeReceiver);
+  };
+  return iterable(new TrackedObservable(subscribe));
 }
 
-/** A message that has been delivered this often is parked, safely short of RabbitMQ 4's 20. */
+/** Where the queue would drop a message at its delivery limit, Warren parks it after this many. */
 const MAX_DELIVERIES = 15;
-const SUSPECT_DELIVERIES = 3;
+
+/** For how many milliseconds deliveries may wait for `ack()`, with none settled, before it is a stall. */
+const MAX_UNDECIDED_TIME = 5000;
+/** The same for deliveries in a buffer, since `bufferTime` is right to keep them for a long time. */
+const MAX_BUFFERED_TIME = 5 * 60_000;
+
+const LATE_USE = "a delivery reached a handler or a publisher after it was settled, so a failure " +
+  "there would lose it. Each message must pass the pipeline once, with no Subject or timer between.";
+const OVERDUE = "work was still under way drainTimeout after take() or unsubscribe ended the " +
+  "subscription, so its deliveries went back. Use the limit option, which has no deadline.";
 
 /** Makes deliveries, and carries out their outcomes. */
-export class Consumer implements SourceKind {
+export class Consumer implements Receiver {
   readonly durable = true;
-  #owner: Pick<Subscription, "counts" | "bus">;
-  #inbox: Inbox;
-  #source: DurableSource;
-  #stalls: StallWatch;
-  #settlers = new WeakMap<Inlet, Settler>();
-  #inlet: Inlet | undefined;
-  #queue: Declared | undefined;
-  #singleActive = false;
+  #traits = READ_ONLY;
+  #settingsKnown = true;
   /** After how many deliveries a message is parked, because its queue would soon drop it. */
   #maxDeliveries = Infinity;
+  /** The present channel, as its deliveries see it. */
+  #current: { channel: DeliveryChannel; source: DeliverySource } | undefined;
+  /** When a delivery was last settled or, if later, when one was first seen to be undecided. */
+  #progress = { settled: -1, at: 0 };
+  #settled = 0;
+  #warnedOfLateUse = false;
 
-  constructor(owner: Pick<Subscription, "counts" | "bus">, inbox: Inbox, source: DurableSource) {
-    this.#owner = owner;
-    this.#inbox = inbox;
-    this.#source = source;
-    this.#stalls = new StallWatch(inbox.window);
-    inbox.undecided = () => this.#stalls.undecided.size;
-  }
+  constructor(
+    readonly subscription: BrokerSubscription,
+    readonly source: DurableSource,
+    readonly drainTimeout: number,
+  ) {}
 
-  open(queue: Declared, { connection }: Session): Limits {
-    const settings = queue.settings ?? {};
+  open(queue: Declared, { connection }: Session): QueueTraits {
+    const settings = queue.settings ?? this.source.spec.arguments;
     if (settings["x-queue-type"] === "stream") throw isStream(queue.name);
-    this.#queue = queue;
-    this.#stalls.reset();
-    this.#singleActive = this.#source.singleActive || settings["x-single-active-consumer"] === true;
-    const given = Number(settings["x-delivery-limit"] ?? (connection.isAtLeast(4) ? 20 : -1));
-    const limit = given >= 0 ? given : Infinity;
-    const drops = settings["x-dead-letter-exchange"] === undefined && limit < Infinity;
+    if (queue.created && this.subscription.state === "recovering") {
+      this.subscription.reportGap(`queue ${quote(queue.name)} had expired or been deleted`);
+    }
+    const limit = deliveryLimitOf(queue, connection);
+    const drops = queue.settings?.["x-dead-letter-exchange"] === undefined && limit < Infinity;
     this.#maxDeliveries = drops ? Math.min(MAX_DELIVERIES, limit) : Infinity;
-    return {
-      singleActive: this.#singleActive,
-      autoDelete: !!settings.auto_delete,
-      recallable: !!queue.settings && !settings.auto_delete && returnsInOrder(queue, connection),
-      suspectAt: Math.max(1, Math.min(SUSPECT_DELIVERIES, limit - 2)),
+    this.#settingsKnown = !!queue.settings;
+    return this.#traits = {
+      singleActive: settings["x-single-active-consumer"] === true,
+      canHandBack: !!queue.settings && !settings.auto_delete,
+      mayBeQuorum: mayBeQuorum(queue),
+      suspects: new Suspects(limit),
     };
   }
 
-  /** Where a user may not ask what the queue is, this default is one that only a stream refuses. */
+  /** If the user may not ask what the queue is, this default value makes a stream refuse. */
   arguments(): Arguments {
-    return this.#queue!.settings ? {} : { "x-priority": 0 };
+    return this.#settingsKnown ? {} : { "x-priority": 0 };
   }
 
   decode(raw: RawMessage): unknown {
-    const count = deliveryCount(raw);
+    const count = this.#traits.suspects.deliveriesOf(raw);
     if (count > 0 && count >= this.#maxDeliveries) {
       throw new Error(
         `It was delivered ${count} times and never finished. It may crash its consumer.`,
       );
     }
-    this.#source.screen?.(raw);
-    return this.#source.decoder.decode(raw);
+    this.source.checkKey?.(raw);
+    return this.source.decoder.decode(raw);
   }
 
   accept(
     raw: RawMessage,
     body: unknown,
-    inlet: Inlet,
-    codec: AsyncCodec<unknown> | undefined = this.#source.decoder.codecOf(raw),
+    channel: DeliveryChannel,
+    codec: AsyncCodec<unknown> | undefined = this.source.decoder.codecOf(raw),
   ): Settlement {
     const round = Number(header(raw.properties.headers, "x-retry-round") ?? 0);
-    const settlement = new Settlement(this.#inbox.window, this.#settlerFor(inlet), round);
+    const settlement = new Settlement(this.subscription.inbox.window, this.#on(channel), round);
     settlement.message = new Delivery(body, { raw, codec, settlement });
     return settlement;
   }
 
-  refuse(raw: RawMessage, error: unknown, inlet: Inlet): void {
-    this.accept(raw, undefined, inlet, asSent).park(error, Math.max(1, deliveryCount(raw)));
+  refuse(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
+    const attempts = Math.max(1, this.#traits.suspects.deliveriesOf(raw));
+    this.accept(raw, undefined, channel, asSent).park(error, attempts);
   }
 
-  /** What was emitted can still be settled, for a while. */
+  review(): "idle" | "waiting" | "stalled" {
+    const [oldest] = this.undecided;
+    const settled = oldest ? this.#settled : -1;
+    if (settled !== this.#progress.settled) this.#progress = { settled, at: performance.now() };
+    if (!oldest) return "idle";
+    const patience = oldest.isInBuffer?.() ? MAX_BUFFERED_TIME : MAX_UNDECIDED_TIME;
+    return performance.now() - this.#progress.at < patience ? "waiting" : "stalled";
+  }
+
+  /** Deliveries that were emitted can still be settled, for up to `drainTimeout`. */
   async linger(): Promise<void> {
-    const { window, exhausted } = this.#inbox;
-    const stalls = this.#stalls;
-    const over = () => window.state === "closed" || !this.#inlet || this.#inlet.lost;
-    if (exhausted) await window.until(() => over() || window.holds === 0);
-    const settled = window.until(() => over() || window.holds + stalls.undecided.size === 0);
-    await within(this.#source.drainTimeout, settled);
-    if (stalls.undecided.size > 0 && !this.#inlet?.lost) stalls.report("dropped");
-    else if (window.holds > 0 && !over()) stalls.report("overdue");
-    stalls.reset();
+    const { window, reachedLimit } = this.subscription.inbox;
+    const over = () => window.state === "closed" || !this.#current || this.#current.channel.lost;
+    // A buffer that didn't emit when the stream ended never will.
+    for (const delivery of [...this.undecided]) if (delivery.isInBuffer?.()) delivery.giveBack();
+    if (reachedLimit) await window.until(() => over() || window.holds === 0);
+    const settled = window.until(() => over() || window.holds + this.undecided.size === 0);
+    await within(this.drainTimeout, settled);
+    if (this.undecided.size > 0) this.#reportStall(STALLS.deliveries);
+    else if (window.holds > 0 && !over()) this.#reportStall(OVERDUE);
   }
 
-  #settlerFor(inlet: Inlet): Settler {
-    this.#inlet = inlet;
-    const known = this.#settlers.get(inlet);
-    if (known) return known;
-    const settler = {
+  get undecided(): Set<Settlement> {
+    return this.#current?.channel.lost === false ? this.#current.source.undecided : new Set();
+  }
+
+  #on(channel: DeliveryChannel): DeliverySource {
+    if (this.#current?.channel === channel) return this.#current.source;
+    const source: DeliverySource = {
       get lost() {
-        return inlet.lost;
+        return channel.lost;
       },
-      settle: (settlement: Settlement, outcome: Outcome) =>
-        this.#settle(inlet, settlement, outcome),
-      undecided: (settlement: Settlement) => this.#stalls.add(settlement),
-      notice: (mistake: Mistake) => this.#stalls.report(mistake),
+      undecided: new Set(),
+      settle: (settlement, outcome) => this.#settle(channel, settlement, outcome),
+      warnOfLateUse: () => {
+        if (!this.#warnedOfLateUse) this.#reportStall(LATE_USE);
+        this.#warnedOfLateUse = true;
+      },
     };
-    this.#settlers.set(inlet, settler);
-    return settler;
+    this.#current = { channel, source };
+    return source;
   }
 
-  #settle(inlet: Inlet, settlement: Settlement, outcome: Outcome): void {
+  #reportStall(cause: string): void {
+    const queue = this.source.name;
+    const message = `On ${quote(queue)}, ${cause}`;
+    this.subscription.bus.report({ type: "stalled", queue, message });
+  }
+
+  #settle(channel: DeliveryChannel, settlement: Settlement, outcome: Outcome): void {
     const { raw } = envelopeOf(settlement.message)!;
-    const { counts } = this.#owner;
-    this.#stalls.settled(settlement);
+    const { counts, inbox } = this.subscription;
+    this.#settled++;
     if (outcome.type === "acked") {
       counts.acknowledged++;
-      inlet.settle(raw.fields.deliveryTag, "ack");
-      this.#inbox.finished();
+      channel.settle(raw.fields.deliveryTag, "ack");
+      inbox.finished();
     } else if (outcome.type === "requeued") {
       counts.requeued++;
       // A single active consumer that has stopped hands everything over at once, by closing.
-      if (this.#singleActive && this.#inbox.remaining === 0) return;
-      inlet.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "return");
+      if (this.#traits.singleActive && inbox.remaining === 0) return;
+      channel.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "return");
     } else {
       settlement.retain();
-      this.#remove(inlet, raw, settlement, outcome).finally(() => settlement.release());
+      this.#setAside(channel, raw, settlement).finally(() => settlement.release());
     }
   }
 
-  async #remove(
-    inlet: Inlet,
-    raw: RawMessage,
-    settlement: Settlement,
-    outcome: Outcome,
-  ): Promise<void> {
-    const { window } = this.#inbox;
-    const queue = this.#source.name;
-    for (let failures = 1; !inlet.lost; failures++) {
+  /** Parks or postpones a failed delivery, and acknowledges it once its copy is confirmed. */
+  async #setAside(channel: DeliveryChannel, raw: RawMessage, failed: Settlement): Promise<void> {
+    const { counts, inbox, inbox: { window } } = this.subscription;
+    for (let failures = 1; !channel.lost; failures++) {
       try {
-        this.#owner.counts[await this.#source.remove(raw, settlement, outcome)]++;
-        inlet.settle(raw.fields.deliveryTag, "ack");
-        return this.#inbox.finished();
+        const countedAs = await this.source.setAside(raw, failed);
+        counts[countedAs]++;
+        channel.settle(raw.fields.deliveryTag, "ack");
+        return inbox.finished();
       } catch (error) {
-        const message = `Cannot park a message of queue ${quote(queue)}, so it stays ` +
-          `unacknowledged: ${messageOf(error)}`;
-        if (failures % 10 === 1) this.#owner.bus.report({ type: "stalled", queue, message });
+        const cause = `a message can't be parked, so it stays unacknowledged: ${messageOf(error)}`;
+        if (failures % 10 === 1) this.#reportStall(cause);
         if (window.state !== "open") return;
         const interrupted = new AbortController();
         const watching = window.interrupted.subscribe(() => interrupted.abort());

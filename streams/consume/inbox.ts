@@ -1,191 +1,148 @@
-// Takes in what the broker sends to one subscription, and emits it as fast as there is room.
-//
-// Messages wait in the backlog as they came, since one may be small until it is decoded. The
-// inbox also tells its channel what prefetch to have. It does no I/O of its own.
-import type { ConsumerChannel, Demand } from "../amqp/consumer_channel.ts";
-import { emit } from "../flow/emission.ts";
-import { during, type End, endOf } from "../flow/downstream.ts";
-import { DEFAULT_WINDOW, type Hold, type Origin, PrefetchWindow } from "../flow/window.ts";
-import { deliveryCount, type RawMessage } from "../message/raw.ts";
+// Takes in what the broker sends to one subscription, and emits it as fast as the window has room.
+// Messages wait in the backlog undecoded, since a compressed one may be much larger when it is.
+// The inbox also tells its channel what prefetch to have. It does no I/O of its own.
+import type { Demand } from "../amqp/consumer_channel.ts";
+import { emit } from "../flow/claiming.ts";
+import { outsideEmission } from "../flow/emission.ts";
+import type { Link } from "../flow/link.ts";
+import { linkOf } from "../flow/rxjs_internals.ts";
+import type { Settlement } from "../flow/settlement.ts";
+import { DEFAULT_WINDOW, type Origin, PrefetchWindow } from "../flow/window.ts";
+import type { RawMessage } from "../message/raw.ts";
 import { Deque } from "../support/deque.ts";
-import { checkIntegers } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { breather } from "../support/time.ts";
-import type { MaybePromise } from "../support/values.ts";
-import { ceiling, MAX_WEIGHT, nextSize, RateMeter } from "./sizing.ts";
+import { ceiling, MAX_WINDOW_BYTES, nextSize, RateMeter } from "./sizing.ts";
+import { type DeliveryChannel, type QueueTraits, READ_ONLY, type Receiver } from "./source.ts";
+import type { SourceOptions } from "./source.ts";
 
-/** Options that every source of messages takes. */
-export interface SourceOptions {
-  /** Fixes how many messages may be in this process at once. Default: the window sizes itself. */
-  prefetch?: number;
-  /** Completes after this many messages. Unlike `take`, it leaves the rest of a work queue alone. */
-  limit?: number;
-  /** Completes the stream. Running handlers finish, and work that hasn't started goes back. */
-  signal?: AbortSignal;
-}
-
-export function checkSourceOptions({ prefetch, limit }: SourceOptions): void {
-  checkIntegers({ prefetch }, 1, 65535);
-  checkIntegers({ limit }, 0);
-}
-
-/** What the inbox uses of a channel. */
-export type Inlet = Pick<
-  ConsumerChannel,
-  "lost" | "prefetch" | "roundTrip" | "settle" | "flushSoon" | "recall"
->;
-
-/** What one kind of source makes of the broker's messages. */
-export interface Receiver {
-  /** Whether the broker sends again what wasn't acknowledged. */
-  readonly durable: boolean;
-  /** Throws to refuse the message. */
-  decode(raw: RawMessage): MaybePromise<unknown>;
-  /** Makes the message, and the hold that it is emitted under. */
-  accept(raw: RawMessage, body: unknown, inlet: Inlet): Hold;
-  refuse(raw: RawMessage, error: unknown, inlet: Inlet): void;
-}
-
-/** What the queue allows a window to do. */
-export interface Limits {
-  /** Whether the consumer must stay, and keep what it won't handle, until its channel closes. */
-  singleActive: boolean;
-  /** Whether cancelling the consumer would delete the queue, or there is no reason to. */
-  autoDelete: boolean;
-  /** Whether messages can be handed back in their order. */
-  recallable: boolean;
-  /** From this many deliveries on, a message may be what keeps killing its consumers. */
-  suspectAt: number;
-}
-
-/** The limits of a subscription that takes nothing away. */
-export const READING: Limits = {
-  singleActive: false,
-  autoDelete: true,
-  recallable: false,
-  suspectAt: Infinity,
-};
-
+/** A message, and the channel that it must be settled on. */
 interface Arrival {
   raw: RawMessage;
-  inlet: Inlet;
+  channel: DeliveryChannel;
 }
 
-/** A backlog that hasn't moved for this many milliseconds is better left to other consumers. */
-const MAX_WAIT = 2000;
+/** About what a message's objects take on the heap, beyond its body. */
+const MESSAGE_OVERHEAD = 1024;
+const NO_DELIVERIES: ReadonlySet<Settlement> = new Set();
 
 export class Inbox implements Demand {
   readonly window: PrefetchWindow;
-  readonly end: End;
+  /** The first link of the subscriber's pipeline. */
+  readonly pipeline: Link;
+  receiver!: Receiver;
   /** How many more messages the subscriber will take. */
   remaining: number;
-  /** Whether the stream ran to its limit, so that its work has no deadline. */
-  exhausted = false;
+  /** Whether the stream ran to its `limit`, so that its work has no deadline. */
+  reachedLimit = false;
   received = 0;
-  /** How many deliveries nobody holds, or has given a verdict on. */
-  undecided = (): number => 0;
-  #subscriber: Subscriber<unknown>;
-  #receiver: Receiver;
-  #fixed: number | undefined;
-  #inlet: Inlet | undefined;
-  #limits = READING;
+  /** Called when the backlog has been discarded for its size. The channel must then be closed. */
+  onOverflow = (): void => {};
+  #fixedPrefetch: number | undefined;
+  #channel: DeliveryChannel | undefined;
+  #queue = READ_ONLY;
   #backlog = new Deque<Arrival>();
   #backlogBytes = 0;
-  #movedAt = 0;
   #emitting = false;
+  #discarding = false;
+  /** How many messages were handed back and are yet to come again, and the size of the largest. */
+  #handedBack = { count: 0, bytes: 0 };
   #meter = new RateMeter();
-  #metered = 0;
-  #weight = 0;
-  #emitted = 0;
+  #meteredPrefetch = 0;
+  #averageBytes = 0;
   #awaiting = 0;
-  #suspect = false;
+  /** How many messages may be in the process, going by the last one. See `Suspects`. */
+  #allowed = Infinity;
 
-  constructor(
-    subscriber: Subscriber<unknown>,
-    { prefetch, limit = Infinity }: SourceOptions,
-    origin: Origin,
-    makeReceiver: (inbox: Inbox) => Receiver,
-  ) {
-    this.#subscriber = subscriber;
-    this.end = endOf(subscriber);
-    this.#fixed = prefetch;
-    this.remaining = limit;
-    this.window = new PrefetchWindow(prefetch ?? 1, origin);
-    this.#receiver = makeReceiver(this);
-  }
-
-  /** Whether the window keeps its size. */
-  get fixed(): boolean {
-    return this.#fixed !== undefined || this.#limits.singleActive;
+  constructor(subscriber: Subscriber<unknown>, options: SourceOptions, origin: Origin) {
+    this.pipeline = linkOf(subscriber);
+    this.#fixedPrefetch = options.prefetch;
+    this.remaining = options.limit ?? Infinity;
+    this.window = new PrefetchWindow(options.prefetch ?? 1, origin);
+    this.window.isFixed = options.prefetch !== undefined;
   }
 
   /** Whether more from the broker wouldn't just add to what is waiting. */
   readonly needsMore = (): boolean => this.#backlog.size === 0 && this.#hasRoom();
 
-  attach(inlet: Inlet, limits: Limits): void {
-    this.#inlet = inlet;
-    this.#limits = limits;
-    this.#metered = 0;
+  attach(channel: DeliveryChannel, queue: QueueTraits): void {
+    this.#channel = channel;
+    this.#queue = queue;
+    this.#discarding = false;
+    this.#meteredPrefetch = 0;
   }
 
-  /** The channel is gone, and with it the work on whatever it will deliver again. */
+  /** The channel is gone. A durable queue will deliver its messages again, so they are dropped. */
   detach(): void {
-    if (!this.#receiver.durable) return;
+    if (!this.receiver.durable) return;
     this.#clear();
     this.window.interrupt();
   }
 
   prefetch(current: number): number {
-    if (this.fixed) return this.#fixed ?? (current || Math.min(DEFAULT_WINDOW, this.remaining));
-    if (this.#suspect) return 1 + this.undecided();
-    if (this.window.opaque && this.#receiver.durable) return DEFAULT_WINDOW;
+    if (this.#isFixed) return this.#fixedPrefetch ?? DEFAULT_WINDOW;
+    if (current !== this.#meteredPrefetch) this.#meter.restart(this.#meteredPrefetch = current);
+    if (this.#discarding) return current;
+    const undecided = this.receiver.undecided ?? NO_DELIVERIES;
+    // Deliveries that wait for ack() or in a buffer may be waiting for more to come.
+    return Math.min(this.#allowed + undecided.size, this.#idealPrefetch(current, undecided));
+  }
+
+  #idealPrefetch(current: number, undecided: ReadonlySet<Settlement>): number {
+    const { capacity, capacityUnknown } = this.window;
+    if (capacityUnknown && this.receiver.durable) {
+      // The window doubles for as long as an operator such as bufferCount() keeps all that comes.
+      const [oldest] = undecided;
+      const buffered = oldest?.isInBuffer?.() && this.pipeline.hasStage ? undecided.size : 0;
+      const needed = Math.max(capacity, 2 * buffered);
+      const size = Math.max(DEFAULT_WINDOW, needed >= 1.5 * current ? needed : current);
+      return Math.min(size, ceiling(this.#messageBytes, size));
+    }
     if (current === 0) return 1;
-    const { roundTrip } = this.#inlet!;
     return nextSize(current, {
-      capacity: this.window.capacity,
+      capacity,
       rate: this.#meter.read(),
       awaiting: this.#awaiting,
-      roundTrip,
-      weight: this.#weight,
-      recallable: this.#limits.recallable,
+      roundTrip: this.#channel!.roundTrip,
+      messageBytes: this.#messageBytes,
+      canHandBack: this.#queue.canHandBack,
     });
   }
 
   wanted(): number {
-    // Cancelling a single active consumer would start the next while this one is at work.
-    if (this.#limits.singleActive) return Infinity;
-    if (this.#limits.autoDelete) return this.remaining > 0 ? Infinity : 0;
+    // Cancelling a single active consumer would start the next one while this one is at work.
+    if (this.#queue.singleActive || this.#discarding) return Infinity;
+    if (!this.receiver.durable) return this.remaining > 0 ? Infinity : 0;
     return Math.max(0, this.remaining - this.#backlog.size);
   }
 
   deliver(raw: RawMessage): void {
-    const inlet = this.#inlet!;
-    if (this.remaining === 0) return this.#giveBack({ raw, inlet });
-    if (inlet.prefetch !== this.#metered) this.#meter.restart(inlet.prefetch);
-    this.#metered = inlet.prefetch;
-    this.#backlog.push({ raw, inlet });
+    const channel = this.#channel!;
+    if (this.#discarding) return this.#discard(raw);
+    if (this.remaining === 0) return this.#giveBack({ raw, channel });
+    if (this.receiver.isRepeat?.(raw)) return channel.settle(raw.fields.deliveryTag, "ack");
+    this.#backlog.push({ raw, channel });
     this.#backlogBytes += raw.content.length;
-    if (this.#backlogBytes > MAX_WEIGHT) this.#recall();
-    if (!this.#emitting) this.#emitBacklog();
+    if (this.#backlogBytes > 1.5 * MAX_WINDOW_BYTES && this.#canHandBack(raw)) this.#handBack();
+    else if (!this.#emitting) this.#emitBacklog();
+    else channel.flushSoon();
   }
 
-  /** To be called when the broker has been told of a message's outcome. */
+  /** To be called when a message has been acknowledged. */
   finished(): void {
     this.#meter.count();
+    if (this.#allowed < Infinity) this.#queue.suspects.succeeded();
   }
 
-  /** To be called a few times a second while there is work, to notice what isn't happening. */
+  /** To be called a few times a second while there is work, so that slow work changes the prefetch too. */
   review(): void {
-    const { taken, handling, capacity } = this.window;
-    this.#awaiting = handling === 0 && taken >= this.#inlet!.prefetch ? taken : 0;
-    const now = performance.now();
-    if (this.#backlog.size <= capacity || this.#movedAt === 0) this.#movedAt = now;
-    else if (now - this.#movedAt > MAX_WAIT) this.#recall();
-    this.#inlet!.flushSoon();
+    const { taken, handling } = this.window;
+    this.#awaiting = handling === 0 && taken >= this.#channel!.prefetch ? taken : 0;
+    this.#channel!.flushSoon();
   }
 
-  /** Emits no more. */
+  /** Emits no more, and requeues the backlog. */
   stop(): void {
     this.remaining = 0;
     for (const arrival of this.#clear()) this.#giveBack(arrival);
@@ -194,25 +151,32 @@ export class Inbox implements Demand {
 
   /** Ends the stream after what has been emitted. */
   complete(): void {
-    if (this.#subscriber.closed) return;
-    during(
-      undefined,
-      () => endStream(() => this.#subscriber.complete(), this.window.origin!.report),
-    );
+    const { subscriber } = this.pipeline;
+    if (subscriber.closed) return;
+    outsideEmission(() => endStream(() => subscriber.complete(), this.window.origin!.report));
+  }
+
+  /** A single active consumer can't be replaced without handing the queue to another instance. */
+  get #isFixed(): boolean {
+    return this.#fixedPrefetch !== undefined || this.#queue.singleActive;
+  }
+
+  get #messageBytes(): number {
+    const { count, bytes } = this.#handedBack;
+    return MESSAGE_OVERHEAD + Math.max(this.#averageBytes, count > 0 ? bytes : 0);
   }
 
   #hasRoom(): boolean {
     const { window } = this;
     if (!window.hasRoom()) return false;
-    if (this.#fixed !== undefined || window.opaque) return true;
-    // A suspect goes alone, so that if it kills the process, it alone is counted against.
-    const next = this.#backlog.first;
-    if (this.#suspect || (next && this.#isSuspect(next.raw))) return window.taken === 0;
+    if (window.isFixed || window.capacityUnknown) return true;
+    const next = this.#backlog.first?.raw;
+    if (next?.fields.redelivered && window.taken >= this.#allowedWith(next)) return false;
     return window.handling === 0 || window.handling < window.capacity;
   }
 
-  #isSuspect(raw: RawMessage): boolean {
-    return !this.fixed && deliveryCount(raw) >= this.#limits.suspectAt;
+  #allowedWith(raw: RawMessage): number {
+    return this.#isFixed ? Infinity : this.#queue.suspects.allowedWith(raw);
   }
 
   #emitBacklog(): void {
@@ -225,15 +189,15 @@ export class Inbox implements Demand {
     }
     if (pending) pending.then(() => this.#emitBacklog());
     else this.#emitting = false;
-    this.#inlet!.flushSoon();
+    this.#channel!.flushSoon();
   }
 
-  /** A message stays in the backlog until it is decoded, so that it shares the backlog's fate. */
+  /** A message stays in the backlog until it is decoded, so that a stop meanwhile requeues it. */
   #emitFirst(): Promise<void> | void {
     const arrival = this.#backlog.first!;
     let body: unknown;
     try {
-      body = this.#receiver.decode(arrival.raw);
+      body = this.receiver.decode(arrival.raw);
     } catch (error) {
       return this.#refuse(arrival, error);
     }
@@ -242,7 +206,7 @@ export class Inbox implements Demand {
   }
 
   #refuse(arrival: Arrival, error: unknown): void {
-    if (this.#take(arrival)) this.#receiver.refuse(arrival.raw, error, arrival.inlet);
+    if (this.#take(arrival)) this.receiver.refuse(arrival.raw, error, arrival.channel);
   }
 
   #take(arrival: Arrival): boolean {
@@ -250,35 +214,53 @@ export class Inbox implements Demand {
     this.#backlog.shift();
     this.received++;
     this.#backlogBytes -= arrival.raw.content.length;
-    this.#movedAt = 0;
+    if (this.#handedBack.count > 0) this.#handedBack.count--;
     return true;
   }
 
   #emit(arrival: Arrival, body: unknown): void {
     if (!this.#take(arrival)) return;
-    const { raw, inlet } = arrival;
+    const { raw, channel } = arrival;
     const decoded = typeof body === "string" || body instanceof Uint8Array ? body.length : 0;
-    const weight = Math.max(raw.content.length, raw.decodedBytes ?? 0, decoded);
-    this.#weight += (weight - this.#weight) / Math.min(++this.#emitted, 32);
-    this.#suspect = this.#isSuspect(raw);
-    const most = this.#suspect ? 1 : ceiling(this.#weight, this.window.capacity);
-    this.window.size = this.#fixed ?? (this.fixed ? Math.min(most, DEFAULT_WINDOW) : most);
-    const hold = this.#receiver.accept(raw, body, inlet);
-    emit(this.#subscriber, this.end, hold.message, hold);
+    const bytes = Math.max(raw.content.length, raw.decodedBytes ?? 0, decoded);
+    this.#averageBytes += (bytes - this.#averageBytes) / Math.min(this.received, 32);
+    this.#allowed = raw.fields.redelivered ? this.#allowedWith(raw) : Infinity;
+    const most = Math.min(this.#allowed, ceiling(this.#messageBytes, this.window.capacity));
+    this.window.size = this.#fixedPrefetch ?? Math.min(most, this.#isFixed ? DEFAULT_WINDOW : most);
+    const hold = this.receiver.accept(raw, body, channel);
+    emit(this.pipeline, hold.message, hold);
     if (this.remaining === 0 || --this.remaining > 0) return;
-    this.exhausted = true;
+    this.reachedLimit = true;
     this.complete();
   }
 
-  /** Hands the backlog back, unless that would disturb the order or use up its deliveries. */
-  #recall(): void {
-    if (this.fixed || !this.#limits.recallable || this.window.opaque) return;
-    // Returned messages are served first, so the first has had the most deliveries.
-    const { first, size } = this.#backlog;
-    if (size < 2 || deliveryCount(first!.raw) + 1 >= this.#limits.suspectAt) return;
-    this.#weight = Math.max(this.#weight, this.#backlogBytes / size);
-    for (const arrival of this.#clear()) this.#giveBack(arrival);
-    this.#inlet!.recall();
+  /** Whether closing the channel would requeue the backlog in its order, and harm nothing else. */
+  #canHandBack(latest: RawMessage): boolean {
+    const { canHandBack, mayBeQuorum, suspects } = this.#queue;
+    const { raw: first, channel } = this.#backlog.first!;
+    if (this.#isFixed || !canHandBack || first === latest || channel !== this.#channel) {
+      return false;
+    }
+    if (this.receiver.durable && this.window.capacityUnknown) return false;
+    // A quorum queue puts requeued messages behind those that were requeued before. A message that
+    // is new shows that none of those is left.
+    if (mayBeQuorum && latest.fields.redelivered) return false;
+    return suspects.deliveriesOf(first) + 2 < suspects.deliveryLimit;
+  }
+
+  /** Large messages have followed small ones, and filled a window that was sized for those. */
+  #handBack(): void {
+    this.#discarding = true;
+    this.#handedBack = { count: 0, bytes: 0 };
+    this.receiver.rewindTo?.(this.#backlog.first!.raw);
+    for (const { raw } of this.#clear()) this.#discard(raw);
+    this.window.check();
+    this.onOverflow();
+  }
+
+  #discard({ content }: RawMessage): void {
+    this.#handedBack.count++;
+    this.#handedBack.bytes = Math.max(this.#handedBack.bytes, content.length);
   }
 
   #clear(): Arrival[] {
@@ -286,8 +268,9 @@ export class Inbox implements Demand {
     return this.#backlog.drain();
   }
 
-  #giveBack({ raw, inlet }: Arrival): void {
-    if (this.#limits.singleActive || !this.#receiver.durable) return;
-    inlet.settle(raw.fields.deliveryTag, "return");
+  #giveBack({ raw, channel }: Arrival): void {
+    // A single active consumer keeps all until its channel closes, or the next would start early.
+    if (this.#queue.singleActive || !this.receiver.durable) return;
+    channel.settle(raw.fields.deliveryTag, "return");
   }
 }

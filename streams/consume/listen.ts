@@ -1,72 +1,73 @@
-// Subscriptions that take nothing away, and so have nothing to acknowledge.
+// Subscriptions that take nothing away, and so have nothing for the program to acknowledge.
+import { TrackedObservable } from "../flow/tracked.ts";
 import { Hold } from "../flow/window.ts";
+import type { Decoder } from "../message/decoder.ts";
 import { Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
+import { iterable, type MessageSource } from "../operators/iterate.ts";
 import { messageOf, quote } from "../support/errors.ts";
-import { Observable } from "../support/rx.ts";
-import {
-  checkSourceOptions,
-  type Inbox,
-  type Inlet,
-  READING,
-  type SourceOptions,
-} from "./inbox.ts";
-import { type SourceKind, type Subscribing, Subscription, type Wiring } from "./subscription.ts";
-import type { Decoder } from "../message/decoder.ts";
+import type { MaybePromise } from "../support/values.ts";
+import type { Inbox } from "./inbox.ts";
+import { checkSourceOptions, type DeliveryChannel, type QueueTraits, READ_ONLY } from "./source.ts";
+import type { Receiver, SourceOptions, SourceTopology } from "./source.ts";
+import { BrokerSubscription, type SubscribeContext } from "./subscription.ts";
 
+/** A source whose every subscriber gets a subscription of its own. */
 export function listen<M>(
-  bus: Subscribing,
-  wiring: Wiring,
-  decoder: Decoder,
+  bus: SubscribeContext,
+  source: SourceTopology,
   options: SourceOptions,
-): Observable<M> {
+  makeReceiver: (subscription: BrokerSubscription) => Receiver,
+): MessageSource<M> {
   checkSourceOptions(options);
-  return new Observable((subscriber) => {
-    new Subscription(bus, wiring, options, subscriber, (subscription, inbox) => ({
-      ...reader(subscription, inbox, decoder, Message),
-      open() {
-        if (subscription.state === "recovering") {
-          subscription.reportGap("the temporary subscription was down");
-        }
-        return READING;
-      },
-    }));
-  });
+  return iterable(
+    new TrackedObservable<M>((subscriber) => {
+      new BrokerSubscription(bus, source, options, subscriber, makeReceiver);
+    }),
+  );
 }
 
-/** Its acknowledgement only makes room for the next message. */
-class Place extends Hold {
-  constructor(readonly inbox: Inbox, readonly inlet: Inlet, readonly tag: number) {
+/** Acknowledges its message when it is freed, which only makes room for the next one. */
+class ListenerHold extends Hold {
+  constructor(readonly inbox: Inbox, readonly channel: DeliveryChannel, readonly tag: number) {
     super(inbox.window);
   }
 
-  protected override freed(): void {
-    this.inlet.settle(this.tag, "ack");
+  protected override onFree(): void {
+    this.channel.settle(this.tag, "ack");
     this.inbox.finished();
   }
 }
 
-/** What it has received outlives the channel, since nothing would send that again. */
-export function reader(
-  subscription: Subscription,
-  inbox: Inbox,
-  decoder: Decoder,
-  Made: typeof Message<unknown>,
-): Omit<SourceKind, "open"> {
-  return {
-    durable: false,
-    decode: (raw) => decoder.decode(raw),
-    accept(raw, body, inlet) {
-      const place = new Place(inbox, inlet, raw.fields.deliveryTag);
-      place.message = new Made(body, { raw, codec: decoder.codecOf(raw) });
-      return place;
-    },
-    refuse({ fields, properties: { messageId: id } }: RawMessage, error, inlet) {
-      inlet.settle(fields.deliveryTag, "ack");
-      subscription.counts.skipped++;
-      const exchange = subscription.wiring.name;
-      const message = `Skipped a message from ${quote(exchange)}: ${messageOf(error)}`;
-      subscription.bus.report({ type: "skipped", exchange, id, error, message });
-    },
-  };
+/** Makes the messages of a temporary subscription. */
+export class Listener implements Receiver {
+  readonly durable = false;
+  protected readonly Message: typeof Message<unknown> = Message;
+
+  constructor(readonly subscription: BrokerSubscription, readonly decoder: Decoder) {}
+
+  open(..._queue: unknown[]): MaybePromise<QueueTraits> {
+    if (this.subscription.state === "recovering") {
+      this.subscription.reportGap("the temporary subscription was down");
+    }
+    return READ_ONLY;
+  }
+
+  decode(raw: RawMessage): MaybePromise<unknown> {
+    return this.decoder.decode(raw);
+  }
+
+  accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold {
+    const hold = new ListenerHold(this.subscription.inbox, channel, raw.fields.deliveryTag);
+    hold.message = new this.Message(body, { raw, codec: this.decoder.codecOf(raw) });
+    return hold;
+  }
+
+  refuse({ fields, properties }: RawMessage, error: unknown, channel: DeliveryChannel): void {
+    const { counts, bus, source: { name: exchange } } = this.subscription;
+    channel.settle(fields.deliveryTag, "ack");
+    counts.skipped++;
+    const message = `Skipped a message from ${quote(exchange)}: ${messageOf(error)}`;
+    bus.report({ type: "skipped", exchange, id: properties.messageId, error, message });
+  }
 }

@@ -1,15 +1,14 @@
 // What is done with a delivery that has failed. The headers written here are a stored format.
 import type { Session } from "../amqp/connection.ts";
-import { parkedSpec } from "../amqp/declarations.ts";
-import type { Declared, Topology } from "../amqp/topology.ts";
-import type { Outcome, Settlement } from "../flow/settlement.ts";
+import { parkedSpec, type QueueSpec, specId } from "../amqp/declarations.ts";
+import type { Declared } from "../amqp/topology.ts";
+import type { Settlement } from "../flow/settlement.ts";
 import { envelopeOf, Message } from "../message/message.ts";
 import { deathOf, type RawMessage } from "../message/raw.ts";
-import { copyFor, sendCopy, toQueue } from "../publish/copy.ts";
-import type { Outbox } from "../publish/outbox.ts";
-import type { Destination } from "../publish/outgoing.ts";
+import { copyFor, sendCopy } from "../publish/copy.ts";
+import { type Destination, toQueue } from "../publish/outgoing.ts";
 import { hasCode, quote } from "../support/errors.ts";
-import type { Report } from "../support/events.ts";
+import type { BusContext } from "./context.ts";
 
 /** A message in `<queue>.parked`. Its body is the original bytes if the codec can't read it. */
 export class ParkedMessage<T> extends Message<T | Uint8Array> {
@@ -31,82 +30,85 @@ export class ParkedMessage<T> extends Message<T | Uint8Array> {
   }
 }
 
-/** The changes to a parked message's headers when it returns to its queue. */
-export const FORGIVEN: Record<string, undefined> = Object.fromEntries(
+/** Changes to a message's headers that remove the record of its failure. */
+export const WITHOUT_FAILURE: Record<string, undefined> = Object.fromEntries(
   ["reason", "attempts", "time", "stack"].map((name) => [`x-failure-${name}`, undefined]),
 );
 
-/** Resolves, once the copy is confirmed, with what to count the message as. */
-export type Removal = (
-  raw: RawMessage,
-  settlement: Settlement,
-  outcome: Outcome,
-) => Promise<"parked" | "requeued">;
+/** Copies a failed delivery to where its outcome says. Resolves with what to count it as. */
+export type SetAside = (raw: RawMessage, failed: Settlement) => Promise<"parked" | "requeued">;
 
-/** What parking needs of a bus. */
-export interface Parking {
-  outbox: Outbox;
-  topology: Topology;
-  report: Report;
-  /** Reports a warning, unless the bus has reported the same before. */
-  warnOnce(message: string): void;
+/** The way to a named queue, which is declared when it is first published to. */
+export function queueDestination(bus: BusContext, spec: QueueSpec): Destination {
+  return toQueue(spec.name, specId(spec), async (session) => {
+    await bus.bound(spec.name);
+    return bus.topology.queue(session, spec);
+  });
 }
 
-/** A queue's arguments can't be changed, so for one that lacks this only a policy will do. */
-export function checkParked(
-  { warnOnce }: Pick<Parking, "warnOnce">,
-  { name, settings }: Declared,
-): void {
+/** A queue's arguments can't be changed, so for a parked queue of 0.1.0 only a policy will do. */
+export function warnIfOverflowDrops(bus: BusContext, { name, settings }: Declared): void {
   if (!settings || settings["x-overflow"] !== undefined) return;
-  warnOnce(
+  bus.warnOnce(
     `Queue ${quote(name)} would drop its oldest messages under a policy that limits its length. ` +
       "To rule that out, run: rabbitmqctl set_policy --priority 100 --apply-to queues " +
       `warren-parked '\\.parked$' '{"overflow":"reject-publish"}'`,
   );
 }
 
-/** `later` is the way back to the queue for a message that must wait first. */
-export function removal(bus: Parking, queue: string, later: Destination): Removal {
-  return async (raw, settlement, outcome) => {
-    if (outcome.type === "postponed") {
-      const copy = copyFor(queue, raw, { "x-retry-round": settlement.round + 1 });
+/** `delayed` is the way back to `queue` for a message that `retryLater` postpones. */
+export function setAsideFrom(bus: BusContext, queue: string, delayed: Destination): SetAside {
+  let parked: Destination | undefined;
+  return async (raw, failed) => {
+    const { outcome, round, error } = failed;
+    if (outcome?.type === "postponed") {
+      const { delay, reason } = outcome;
+      const [attempt, id] = [round + 1, raw.properties.messageId];
       try {
-        await sendCopy(bus.outbox, later, copy, { hold: settlement, delay: outcome.delay });
+        const copy = copyFor(queue, raw, { "x-retry-round": attempt });
+        await sendCopy(bus.outbox, delayed, copy, { hold: failed, delay });
+        const message = `Round ${attempt} on a message of ${quote(queue)} failed, and it comes ` +
+          `back in ${delay} ms: ${reason}`;
+        bus.report({ type: "retrying", source: queue, id, attempt, error, message });
         return "requeued";
-      } catch (error) {
-        if (!hasCode(error, "FORBIDDEN")) throw error;
-        bus.warnOnce(`retryLater can't work, so failures are parked at once. ${error.message}`);
+      } catch (refusal) {
+        if (!hasCode(refusal, "FORBIDDEN", "REJECTED")) throw refusal;
+        bus.warnOnce(`retryLater can't work, so failures are parked at once. ${refusal.message}`);
       }
     }
-    await park(bus, queue, raw, settlement, outcome as Outcome & { reason: string });
+    await park(bus, queue, parked ??= parkedDestination(bus, queue), raw, failed);
     return "parked";
   };
 }
 
-async function park(
-  bus: Parking,
-  queue: string,
-  raw: RawMessage,
-  settlement: Settlement,
-  outcome: { reason: string; attempts?: number },
-): Promise<void> {
+function parkedDestination(bus: BusContext, queue: string): Destination {
   const spec = parkedSpec(queue);
   const declare = async (session: Session) =>
-    checkParked(bus, await bus.topology.queue(session, spec));
-  const to = toQueue(spec.name, `parked ${queue}`, declare);
+    warnIfOverflowDrops(bus, await bus.topology.queue(session, spec));
+  return toQueue(spec.name, `parked ${queue}`, declare);
+}
+
+async function park(
+  bus: BusContext,
+  queue: string,
+  to: Destination,
+  raw: RawMessage,
+  failed: Settlement,
+): Promise<void> {
+  const outcome = failed.outcome as { reason: string; attempts?: number };
   // All headers must fit in one frame, and an error may quote a whole body.
   const reason = outcome.reason.slice(0, 1000);
   const copy = copyFor(to.name, raw, {
     "x-failure-reason": reason,
     "x-failure-attempts": outcome.attempts ?? 1,
     "x-failure-time": new Date(),
-    "x-failure-stack": (settlement.error as Error | undefined)?.stack?.toString().slice(0, 4000),
+    "x-failure-stack": (failed.error as Error | undefined)?.stack?.toString().slice(0, 4000),
   });
-  await sendCopy(bus.outbox, to, copy, { hold: settlement }).catch((error) => {
+  await sendCopy(bus.outbox, to, copy, { hold: failed }).catch((error) => {
     if (!hasCode(error, "UNENCODABLE")) throw error;
-    // Its own headers nearly fill a frame, so it goes with as little added as can be.
-    const brief = copyFor(to.name, raw, { ...FORGIVEN, "x-failure-reason": reason.slice(0, 40) });
-    return sendCopy(bus.outbox, to, brief, { hold: settlement });
+    // Its own headers nearly fill a frame, so only a short reason is added.
+    const brief = { ...WITHOUT_FAILURE, "x-failure-reason": reason.slice(0, 40) };
+    return sendCopy(bus.outbox, to, copyFor(to.name, raw, brief), { hold: failed });
   });
   const id = copy.properties.messageId!;
   const message = `Parked message ${quote(id)} of queue ${quote(queue)} in ${quote(to.name)}: ` +

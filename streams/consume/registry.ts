@@ -1,13 +1,30 @@
 // A bus's subscriptions, and what can be said of them all.
 import { messageOf, WarrenError } from "../support/errors.ts";
-import type { Counts, Subscription } from "./subscription.ts";
+import type { BrokerSubscription } from "./subscription.ts";
+
+/** What has become of a subscription's messages. */
+export interface Counts {
+  /** Messages that subscriptions took. */
+  received: number;
+  /** Deliveries acknowledged as done. */
+  acknowledged: number;
+  /** Deliveries that an operator or `requeue()` put back, or that `retryLater` postponed. */
+  requeued: number;
+  /** Deliveries parked. */
+  parked: number;
+  /** Messages that `listen` or `read` couldn't decode. */
+  skipped: number;
+}
 
 /** How one subscription is doing. */
 export interface SubscriptionHealth extends Counts {
   /** Its queue, or the exchange of a `listen()`. */
   name: string;
-  /** `"stalled"` means that a handler is stuck; `"failed"`, that its stream ended in an error. */
-  state: "starting" | "running" | "stalled" | "recovering" | "draining" | "failed";
+  /**
+   * `"stalled"`: a handler is stuck, or nothing acknowledges its deliveries. `"paused"`: see
+   * `pauseAfter`. `"failed"`: its stream ended in an error.
+   */
+  state: "starting" | "running" | "stalled" | "paused" | "recovering" | "draining" | "failed";
   /** How many messages the broker may send it at once. */
   window: number;
   /** How many it has that aren't finished. */
@@ -19,15 +36,17 @@ export interface SubscriptionHealth extends Counts {
 }
 
 export class Registry {
-  readonly active: Set<Subscription> = new Set();
+  readonly active: Set<BrokerSubscription> = new Set();
   closing = false;
+  /** Called for each new subscription. */
+  onAdd = (_subscription: BrokerSubscription): void => {};
   /** The latest subscription of each name that ended in an error, until another takes its place. */
   #failed = new Map<string, { error: unknown; health: SubscriptionHealth }>();
   #past: Counts = { received: 0, acknowledged: 0, requeued: 0, parked: 0, skipped: 0 };
   /** Those that a later subscription of the same name has taken the place of. */
-  #replaced = new WeakSet<Subscription>();
+  #replaced = new WeakSet<BrokerSubscription>();
 
-  add(subscription: Subscription): void {
+  add(subscription: BrokerSubscription): void {
     if (this.closing) throw new WarrenError("CLOSED", "Cannot subscribe: the bus is closed.");
     const name = identityOf(subscription);
     for (const other of this.active) {
@@ -35,6 +54,7 @@ export class Registry {
     }
     this.active.add(subscription);
     this.#failed.delete(name);
+    this.onAdd(subscription);
     subscription.done.then(() => {
       const failure = this.#failureOf(subscription);
       if (failure) this.#failed.set(name, { ...failure, health: this.#healthOf(subscription) });
@@ -62,11 +82,11 @@ export class Registry {
   }
 
   /** After `take()`, what the last subscriber didn't use must be back before the next one starts. */
-  returned(queue: string): Promise<unknown> {
+  stopped(queue: string): Promise<unknown> {
     const stopped = [...this.active].filter((it) =>
-      it.state === "draining" && it.wiring.name === queue
+      it.state === "draining" && it.source.name === queue
     );
-    return Promise.all(stopped.map((it) => it.channel?.flushed()));
+    return Promise.all(stopped.map((it) => it.channel?.stopped()));
   }
 
   resumed(): Promise<unknown> {
@@ -74,21 +94,21 @@ export class Registry {
   }
 
   /** A failure counts until the name is subscribed to again. RxJS's `timeout()` is a way to stop. */
-  #failureOf(subscription: Subscription): { error: unknown } | undefined {
+  #failureOf(subscription: BrokerSubscription): { error: unknown } | undefined {
     const { failure } = subscription;
     const error = Object(failure?.error);
     const timedOut = error.name === "TimeoutError" && "info" in error;
     return timedOut || this.#replaced.has(subscription) ? undefined : failure;
   }
 
-  #healthOf(subscription: Subscription): SubscriptionHealth {
-    const { wiring: { name }, state, stalled, channel } = subscription;
+  #healthOf(subscription: BrokerSubscription): SubscriptionHealth {
+    const { source: { name }, state, trouble, channel } = subscription;
     const failure = this.#failureOf(subscription);
     const now = performance.now();
     const live = channel?.lost ? undefined : channel;
     return {
       name,
-      state: failure ? "failed" : stalled ? "stalled" : state,
+      state: failure ? "failed" : trouble ?? state,
       window: live?.prefetch ?? 0,
       unfinished: live?.batcher.unfinished ?? 0,
       oldestUnfinished: Math.ceil(now - (live?.batcher.oldest ?? now)),
@@ -99,11 +119,11 @@ export class Registry {
 }
 
 /** Listeners to one exchange are different subscriptions if they ask for different messages. */
-function identityOf({ wiring }: Subscription): string {
-  return `${wiring.name} ${wiring.selection ?? ""}`;
+function identityOf({ source }: BrokerSubscription): string {
+  return `${source.name} ${source.temporary?.bindings ?? ""}`;
 }
 
-function tally({ inbox, counts }: Subscription): Counts {
+function tally({ inbox, counts }: BrokerSubscription): Counts {
   return { received: inbox.received, ...counts };
 }
 

@@ -1,79 +1,85 @@
-// How many messages a subscription should have out of the broker at once. The policy is pure.
+// Works out a subscription's prefetch: how many messages the broker may send it ahead.
 import { DEFAULT_WINDOW } from "../flow/window.ts";
 
 /** Beyond this, a broker that is near gets no faster. One that is far gets twice as many. */
 export const MAX_WINDOW = 4096;
+/** The largest prefetch that AMQP can carry. */
+export const MAX_PREFETCH = 65_535;
 /** How many bytes of messages a window may hold. */
-export const MAX_WEIGHT = 64 * 1024 * 1024;
+export const MAX_WINDOW_BYTES = 64 * 1024 * 1024;
 
-/** What has been seen of a subscription. */
+/** What has been measured of a subscription. */
 export interface Load {
   /** How many messages its handlers can work on at once. */
   capacity: number;
-  /** How many it finishes in a millisecond, if that has just been measured. */
+  /** How many it finishes in a millisecond, if that has been measured with the present prefetch. */
   rate: number | undefined;
   /** How many have been waiting for something other than a handler, such as a slow confirm. */
   awaiting: number;
   /** Milliseconds to the broker and back. */
   roundTrip: number;
-  /** The recent size of a message in bytes. */
-  weight: number;
-  /** Whether messages can be handed back if they turn out to be heavy or slow. */
-  recallable: boolean;
+  /** The recent size of a message. */
+  messageBytes: number;
+  /** Whether messages can be handed back if they turn out to be too large. */
+  canHandBack: boolean;
 }
 
 /** The most messages of this size that may be in the process at once. */
-export function ceiling(weight: number, capacity: number, far = false): number {
-  const most = Math.min(Math.max(far ? 2 * MAX_WINDOW : MAX_WINDOW, capacity), 65_535);
-  return Math.max(1, Math.min(most, Math.floor(MAX_WEIGHT / weight)));
+export function ceiling(messageBytes: number, capacity: number, far = false): number {
+  const most = Math.min(Math.max(far ? 2 * MAX_WINDOW : MAX_WINDOW, capacity), MAX_PREFETCH);
+  return Math.max(1, Math.min(most, Math.floor(MAX_WINDOW_BYTES / messageBytes)));
 }
 
 /**
- * The window to have: enough to keep the handlers busy, plus what they get through while more is
- * being fetched. A change costs the broker a new consumer, so small ones aren't made.
+ * Enough to keep the handlers busy, plus what they finish in 100 ms and eight round trips. A change
+ * costs the broker a new consumer, so small ones aren't made.
  */
 export function nextSize(current: number, load: Load): number {
-  const { rate, awaiting, roundTrip, weight } = load;
+  const { rate, awaiting, roundTrip, messageBytes } = load;
   const far = roundTrip > 5;
   const capacity = Math.max(1, load.capacity);
   const flowing = rate === undefined ? current - capacity : rate * (100 + 8 * roundTrip);
   // A window that is far too small also shows too low a rate.
   const needed = flowing > 16 * current ? 2 * flowing : flowing;
   // What can't be handed back is fetched only as far ahead as the distance to the broker demands.
-  const furthest = load.recallable ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
+  const furthest = load.canHandBack ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
   const ahead = Math.max(Math.min(needed, furthest), Math.min(4 * awaiting, DEFAULT_WINDOW));
-  const most = ceiling(weight, capacity, far);
+  const most = ceiling(messageBytes, capacity, far);
   const ideal = Math.min(capacity + Math.floor(ahead), most);
   if (ideal > current && (capacity > current || ideal >= 1.5 * current)) {
-    // The messages to come may be unlike those so far, so it goes by steps: fewer, if each is slow.
+    // The next messages may be slower or larger, so it grows by steps. From afar the steps are longer.
     return Math.min(ideal, Math.max(capacity, (far ? 128 : 16) * current));
   }
   return 3 * ideal <= current || current > 1.5 * most ? ideal : current;
 }
 
-/** Measures how fast messages are finished, over a window's worth of them or else a second. */
+/** Measures how many messages are finished in a millisecond, over a whole window or else a second. */
 export class RateMeter {
+  #rate: number | undefined;
   #count = 0;
   #since = 0;
   #window = 0;
-  /** When the window's worth was finished. */
-  #until: number | undefined;
 
-  restart(window: number): void {
+  /** Forgets the rate, which depends on the size of the window. */
+  restart(window: number, since: number = performance.now()): void {
     this.#window = window;
     this.#count = 0;
-    this.#since = performance.now();
-    this.#until = undefined;
+    this.#since = since;
+    this.#rate = undefined;
   }
 
   count(): void {
-    if (!this.#until && ++this.#count >= this.#window) this.#until = performance.now();
+    if (++this.#count >= this.#window) this.#measure();
   }
 
   read(): number | undefined {
-    const [count, elapsed] = [this.#count, (this.#until ?? performance.now()) - this.#since];
-    if (!this.#until && elapsed < 1000) return undefined;
+    if (performance.now() - this.#since >= 1000) this.#measure();
+    return this.#rate;
+  }
+
+  #measure(): void {
+    const rate = this.#count / Math.max(performance.now() - this.#since, 0.01);
     this.restart(this.#window);
-    return count / Math.max(elapsed, 0.01);
+    this.#rate = rate;
   }
 }

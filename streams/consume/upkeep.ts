@@ -1,26 +1,33 @@
-// Deleting an exchange or a parked queue tells no consumer, so the bus must look from time to time.
-// It makes one request at a time, which is then the most that a user's own request waits for, and
-// the number of requests about an idle exchange doesn't depend on how many subscribe to it.
-import { countsOf, exists } from "../amqp/topology.ts";
+// The broker tells no consumer when an exchange, a binding or a parked queue is deleted, so the bus
+// checks once a heartbeat. It makes one request at a time, so that a user's own request never waits
+// for more than one of these, and an idle exchange costs the same however many subscribe to it.
+import { countsOf } from "../amqp/counts.ts";
+import { exists } from "../amqp/topology.ts";
+import { quote } from "../support/errors.ts";
 import { sleep, Turns } from "../support/time.ts";
-import type { Subscription } from "./subscription.ts";
+import type { BrokerSubscription } from "./subscription.ts";
 
 /** How many of one exchange's subscriptions are bound again in each round. */
-const MENDED_PER_ROUND = 2;
+const REBOUND_PER_ROUND = 2;
+
+/** A listener is falling behind when its backlog in the broker has grown for this many rounds. */
+const ROUNDS_OF_GROWTH = 2;
 
 /** What the last round saw of a subscription. */
-interface Note {
-  received: number;
-  mendedAt: number;
-  /** Whether it was silent, and was bound again. */
-  hopeful: boolean;
+class LastRound {
+  received = 0;
+  reboundAt = 0;
+  /** Whether it had got nothing, and was bound again. */
+  reboundWhileIdle = false;
+  backlog = 0;
+  roundsOfGrowth = 0;
 }
 
 export class Upkeep {
   #turns = new Turns();
-  #notes = new WeakMap<Subscription, Note>();
+  #lastRounds = new WeakMap<BrokerSubscription, LastRound>();
 
-  constructor(readonly subscriptions: Set<Subscription>) {}
+  constructor(readonly subscriptions: Set<BrokerSubscription>) {}
 
   async run(interval: number, signal: AbortSignal): Promise<void> {
     await sleep(interval, signal);
@@ -33,64 +40,75 @@ export class Upkeep {
 
   /** Resolves when the subscriptions to an exchange or queue are bound, so none misses a publish. */
   async bound(name: string): Promise<void> {
-    const group = [...this.subscriptions].filter((it) =>
-      subjectOf(it) === name || it.wiring.name === name
-    );
+    const group = [...this.subscriptions]
+      .filter((it) => subjectOf(it) === name || it.source.name === name);
     await Promise.all(group.map((subscription) => subscription.bound));
     await this.#turns.take(name, () => this.#check(name, false));
   }
 
+  /** Unless it is `routine`, the check ends when the exchange is found to exist. */
   async #check(name: string, routine: boolean): Promise<void> {
     const group = [...this.subscriptions].filter((it) => subjectOf(it) === name && isUp(it));
     const startedAt = new Date();
-    const bound = group.find(({ wiring }) => wiring.exchange === name)?.attached;
+    const bound = group.find(({ source }) => source.exchange === name)?.attached;
     const deleted = !!bound &&
       !await exists(bound.connection.shared, "Exchange", name).catch(() => true);
     if (!deleted && !routine) return;
 
-    const isBusy = (it: Subscription) => it.inbox.received !== this.#noteOn(it).received;
-    // Someone else may have made the exchange anew. That shows when binding again wakes one up.
-    const sweep = deleted || group.some((it) => this.#noteOn(it).hopeful && isBusy(it));
-    group.sort((a, b) => this.#noteOn(a).mendedAt - this.#noteOn(b).mendedAt);
+    const isBusy = (it: BrokerSubscription) => it.inbox.received !== this.#lastOf(it).received;
+    // Someone else may have deleted and remade the exchange. If binding an idle subscription again
+    // has brought it messages, that is likely, so all the others are bound again too.
+    const all = deleted || group.some((it) => this.#lastOf(it).reboundWhileIdle && isBusy(it));
+    group.sort((a, b) => this.#lastOf(a).reboundAt - this.#lastOf(b).reboundAt);
     for (const [i, subscription] of group.entries()) {
-      const [note, busy] = [this.#noteOn(subscription), isBusy(subscription)];
-      const due = sweep || i < MENDED_PER_ROUND;
-      note.received = subscription.inbox.received;
-      note.hopeful = due && !busy && !sweep;
-      if (due) note.mendedAt = performance.now();
+      const [last, busy] = [this.#lastOf(subscription), isBusy(subscription)];
+      const due = all || i < REBOUND_PER_ROUND;
+      last.received = subscription.inbox.received;
+      last.reboundWhileIdle = due && !busy && !all;
+      if (due) last.reboundAt = performance.now();
       try {
         if (!isUp(subscription)) continue;
         const { connection, queue } = subscription.attached!;
-        if (due) await subscription.wiring.mend?.(connection.shared, queue, deleted);
+        if (due) await subscription.source.restore?.(connection.shared, queue, deleted);
         if (deleted) subscription.reportGap("the exchange was deleted");
-        else if (bound && !await isBehind(subscription, busy)) subscription.upToDateAt = startedAt;
+        // What waits in a temporary queue is lost with it, so only an empty one has missed nothing.
+        else if (!await this.#backlogOf(subscription, busy)) subscription.upToDateAt = startedAt;
       } catch (error) {
         if (isUp(subscription)) subscription.reportInterruption(error);
       }
     }
   }
 
-  #noteOn(subscription: Subscription): Note {
-    const note = this.#notes.get(subscription) ?? { received: 0, mendedAt: 0, hopeful: false };
-    this.#notes.set(subscription, note);
-    return note;
+  /** Counts what waits in the broker for a listener, and warns if that keeps growing. */
+  async #backlogOf(subscription: BrokerSubscription, busy: boolean): Promise<number> {
+    const { attached, source: { name, temporary }, channel, bus } = subscription;
+    if (!temporary || !attached) return 0;
+    const idle = !busy && channel?.batcher.unfinished === 0;
+    const counts = idle
+      ? undefined
+      : await countsOf(attached.connection.shared, attached.queue.name);
+    const [last, backlog] = [this.#lastOf(subscription), counts?.messageCount ?? 0];
+    if (backlog === 0) last.roundsOfGrowth = 0;
+    const grew = backlog > last.backlog && !temporary.bounded;
+    if (grew && ++last.roundsOfGrowth === ROUNDS_OF_GROWTH) {
+      const message = `A listener to ${quote(name)} keeps falling behind, and ${backlog} ` +
+        "messages wait for it in the broker. Give listen() a maxLength, or use handleLatest().";
+      bus.report({ type: "warning", message });
+    }
+    return last.backlog = backlog;
+  }
+
+  #lastOf(subscription: BrokerSubscription): LastRound {
+    const last = this.#lastRounds.get(subscription) ?? new LastRound();
+    this.#lastRounds.set(subscription, last);
+    return last;
   }
 }
 
-function subjectOf({ wiring }: Subscription): string {
-  return wiring.exchange ?? wiring.name;
+function subjectOf({ source }: BrokerSubscription): string {
+  return source.exchange ?? source.name;
 }
 
-function isUp({ state, attached }: Subscription): boolean {
+function isUp({ state, attached }: BrokerSubscription): boolean {
   return state !== "draining" && !!attached?.connection.open;
-}
-
-/** What waits in a temporary queue is lost with it, so only an empty one has missed nothing. */
-async function isBehind(
-  { attached, wiring, channel }: Subscription,
-  busy: boolean,
-): Promise<boolean> {
-  const { connection, queue } = attached!;
-  if (queue.name === wiring.name || (!busy && channel?.batcher.unfinished === 0)) return false;
-  return (await countsOf(connection.shared, queue.name))?.messageCount !== 0;
 }

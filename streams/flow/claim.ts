@@ -1,95 +1,88 @@
-// A stage that receives a value makes a Claim, which keeps the value's holds until the stage says
-// how its work ended. Any claim delays an acknowledgement. What it can cause depends on the work:
-//
-//   in the pipeline, on a delivery         its success acknowledges, and its failure parks
-//   in the pipeline, on a value made of it its failure parks
-//   on the side                            nothing, unless a shutdown keeps it from being done
-import type { Hold } from "./window.ts";
+import { NONE, union } from "../support/values.ts";
 import { type Failure, Settlement } from "./settlement.ts";
+import type { Hold } from "./window.ts";
 
-export const NONE: never[] = [];
-/** Marks a step of a `path` at which results may come in another order next time. */
+/** Marks a step of a claim's `path` whose results may come in another order next time. */
 export const UNORDERED = "~";
 
-/** One stage's share in the work on a value. */
+/**
+ * One piece of work on a value, such as a handler's call or a publish. It retains the holds of the
+ * messages that the value was made from, which delays their acknowledgement. It must end with
+ * exactly one call of `done`, `fail`, `giveBack` or `release`.
+ */
 export class Claim {
-  /** The delivery that the value itself is. */
-  own: Settlement | undefined;
-  /** Tells whether that delivery goes further, which makes this work only a step on its way. */
-  passing: (() => boolean) | undefined;
-  /** Whether a failure is for this claim to deal with, even where the delivery goes further. */
-  answerable = false;
-  /** Whether an outer handler answers for `owed`, and will see this work end in its own way. */
-  supervised = false;
-  /** Where the value stands among all those made from the same messages; empty if unknown. */
+  /** The deliveries that `done` acknowledges: those that the value itself is or contains. */
+  toAcknowledge: Settlement[] = NONE;
+  /** Whether this is part of a pipeline inside a handler, whose completion Warren sees anyway. */
+  insideHandler = false;
+  /** Tells the value from others that were made from the same messages. Empty if unknown. */
   path = "";
-  #owed: Settlement[];
 
-  constructor(readonly holds: Hold[], owed: Settlement[] = NONE) {
-    this.#owed = owed;
+  /** `deliveries` are those of the `holds` that a failure of this work parks. */
+  constructor(readonly holds: Hold[], readonly deliveries: Settlement[] = NONE) {
     for (const hold of holds) hold.retain();
   }
 
   /** The claim on a result that was made from several values. */
   static join(claims: Claim[]): Claim {
     const joint = new Claim(
-      [...new Set(claims.flatMap((claim) => claim.holds))],
-      [...new Set(claims.flatMap((claim) => claim.owed))],
+      union(NONE, claims.flatMap((claim) => claim.holds)),
+      union(NONE, claims.flatMap((claim) => claim.deliveries)),
     );
-    joint.supervised = claims.every((claim) => claim.supervised);
+    joint.insideHandler = claims.every((claim) => claim.insideHandler);
     if (claims.every((claim) => claim.path)) joint.path = claims.map((claim) => claim.path).join();
     return joint;
   }
 
-  /** The deliveries among `holds` whose fate depends on this work. */
-  get owed(): Settlement[] {
-    return !this.answerable && this.passing?.() ? NONE : this.#owed;
-  }
-
-  /** Whether the work is void, because the broker will deliver it again or the bus has closed. */
+  /** Whether the work is pointless, because the broker will deliver it again or the bus has closed. */
   get lost(): boolean {
-    return this.#owed.length > 0
-      ? this.#owed.some((it) => it.lost)
+    return this.deliveries.length > 0
+      ? this.deliveries.every((it) => it.lost)
       : this.holds.some((it) => it.window.state === "closed");
   }
 
+  /** Whether a source of the value has been stopped. */
   get draining(): boolean {
     return this.holds.some((hold) => hold.window.state !== "open");
   }
 
-  /** Whether a failure has somewhere to put the message. */
-  get parks(): boolean {
-    return this.owed.some((it) => !it.settled);
+  /** Whether a failure would park a message. If not, it has to error the stream. */
+  get canPark(): boolean {
+    return this.deliveries.some((it) => !it.settled);
   }
 
-  /** Counts the value as one that waits for a handler or is with one (1), or no longer is (-1). */
+  /** Adds the value to its windows' `handling` count (1), or takes it off again (-1). */
   countAsHandling(change: 1 | -1): this {
     for (const { window, places } of this.holds) window.handling += change * places;
     return this;
   }
 
-  /** The work ended well. */
+  /** The work succeeded. */
   done(): void {
-    if (!this.passing?.()) this.own?.acknowledge();
+    for (const delivery of this.toAcknowledge) delivery.acknowledge();
     this.release();
   }
 
   /** The work failed. Returns false if nothing could be parked, so the caller must raise the error. */
   fail(failure: Failure): boolean {
-    const dealtWith = this.parks || this.lost;
-    for (const settlement of this.owed) settlement.fail(failure);
+    const handled = this.canPark || this.lost;
+    for (const delivery of this.deliveries) delivery.fail(failure);
     this.release();
-    return dealtWith;
+    return handled;
   }
 
-  /** The work won't be done. If that is for a shutdown, even work on the side must be made up. */
+  /**
+   * The work won't be done, so its deliveries are requeued. In a shutdown that goes for all that it
+   * holds, or a `publish()` in a `tap` would be dropped while its message is acknowledged.
+   */
   giveBack(shutdown: boolean = this.draining): void {
-    for (const hold of shutdown ? this.holds : this.owed) {
+    for (const hold of shutdown ? this.holds : this.deliveries) {
       if (hold instanceof Settlement) hold.giveBack();
     }
     this.release();
   }
 
+  /** Ends the claim, and leaves the outcome to others. */
   release(): void {
     for (const hold of this.holds) hold.release();
   }

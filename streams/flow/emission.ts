@@ -1,146 +1,214 @@
 // The rule: Warren acknowledges only work that it saw end.
 //
-// Every value is emitted under a claim. A stage that the emission reaches takes over from that with
-// a claim of its own. A handler's result must be seen to reach the next stage or the final observer,
-// or else its deliveries go back to their queue.
-import { WarrenError } from "../support/errors.ts";
-import type { Observer } from "../support/rx.ts";
-import { Claim, NONE } from "./claim.ts";
-import { currentVisit, during, type End, Trail } from "./downstream.ts";
-import type { Hold } from "./window.ts";
-import { Settlement } from "./settlement.ts";
+// An Emission is one synchronous call of subscriber.next(), from a source or a stage. Every link
+// that the value passes reports to it, so afterwards it knows whether the value reached an end, or
+// which stock operator dropped, replaced or kept it.
+import { NONE, union } from "../support/values.ts";
+import { canReach, deliveriesIn } from "./carried.ts";
+import { Claim } from "./claim.ts";
 import { currentCall } from "./handler_call.ts";
+import type { Link } from "./link.ts";
+import type { Settlement } from "./settlement.ts";
+import { type Cause, raiseUntracked } from "./untracked.ts";
 
-/** One value on its way from a source or a stage through stock operators. */
-export class Emission extends Trail {
-  /** `result` tells a stage's results apart. It is undefined for a source's own values. */
-  constructor(end: End, readonly claim: Claim, readonly result?: string) {
-    super(end);
-  }
-}
+/** Gives a value to a link's Subscriber. */
+type Deliver = (value: unknown) => void;
 
+let current: Emission | undefined;
+
+/** The emission that the running code is part of. */
 export function currentEmission(): Emission | undefined {
-  return Trail.current as Emission | undefined;
+  return current;
 }
 
-/** Whether the stage at `end` is one of `ends`, or, as one inside a mergeMap() is, leads to one. */
-function isOnWayTo(ends: End[], end: End): boolean {
-  return ends.includes(end) || end.onward.some((it) => ends.includes(it));
-}
-
-/** Claims a value for the stage at `end`. `own` is the value's settlement if it is a delivery. */
-export function claimAt(end: End, own: Settlement | undefined): Claim {
-  const emission = currentEmission();
-  if (!emission || !isOnWayTo(emission.ends, end)) {
-    const claim = claimOutOfLine(own, own && isOnWayTo(own.route, end));
-    if (claim.supervised) claim.passing = undefined;
-    // Behind delay() or the like, a handler's capacity says little of what the pipeline needs.
-    else if (own && !claim.passing?.()) own.window.opaque = true;
-    return claim;
+/** Runs code that must not be taken for part of the current emission, such as a handler. */
+export function outsideEmission<T>(work: () => T): T {
+  const outer = current;
+  current = undefined;
+  try {
+    return work();
+  } finally {
+    current = outer;
   }
-  const { claim: { holds, owed, supervised, path }, result, ends } = emission;
-  let claim: Claim;
-  if (own && (holds.includes(own) || result === undefined)) {
-    claim = new Claim(holds.includes(own) ? holds : [own], [own]);
-  } else if (own) claim = new Claim([...holds, own], [...owed, own]);
-  else if (result !== undefined) claim = new Claim(holds, owed);
-  else {
-    for (const settlement of owed) settlement.replaced = true;
-    // Behind an operator that keeps deliveries, the value may have been made from an earlier one.
-    claim = new Claim(holds, ends[0].leaky ? NONE : owed);
-  }
-  if (!ends.includes(end)) {
-    emission.arrivals++;
-    // Behind groupBy(), there may be more handlers to come.
-    if (own && !supervised) own.window.opaque = true;
-  }
-  claim.own = own;
-  claim.supervised = supervised;
-  claim.path = path && `${path}/${result ?? ""}.${emission.arrivals}`;
-  if (own?.settled) own.settler.notice("late");
-  return claim;
 }
 
-/**
- * Claims a value for work that no emission leads to: a `publish()`, a side pipeline, or a stage
- * behind an operator that emits later, which is `onRoute`. Work that is `answerable` has no caller
- * to hear of its failure, so that counts against whatever is being handled.
- */
-export function claimOutOfLine(
-  own: Settlement | undefined,
-  onRoute = false,
-  answerable = false,
-): Claim {
-  const emission = currentEmission();
-  const outer = emission?.claim ?? currentCall()?.claim;
-  const holds = own && !outer?.holds.includes(own) ? [own] : outer?.holds ?? NONE;
-  const claim = new Claim(holds, own ? [own] : answerable ? outer?.owed : NONE);
-  claim.answerable = answerable;
-  if (!own) return claim;
-  const visit = currentVisit();
-  claim.own = own;
-  claim.path = `#${own.strays++}`;
-  claim.supervised = emission ? outer!.supervised : !!outer?.owed.includes(own);
-  if (!onRoute) {
-    claim.passing = () =>
-      claim.supervised || !!visit?.wentOn || own.route.some((it) => it.hasStage);
+export class Emission {
+  readonly ends: Link[];
+  /** How many values have reached a stage or a callback. */
+  arrivals = 0;
+  /** What an operator or a callback threw. */
+  thrown: { error: unknown } | undefined;
+  /** Promises that reached a callback, or that it returned. */
+  promises: PromiseLike<unknown>[] | undefined;
+  /** The link that is being called, and the value that it got. */
+  #link: Link | undefined;
+  #value: unknown;
+  /** Rises whenever the value gets further, so a link that leaves it unchanged stopped the value. */
+  #steps = 0;
+  #mistake: Cause | undefined;
+
+  /** `result` numbers the results of one handler call. It is undefined for a source's own values. */
+  constructor(readonly first: Link, readonly claim: Claim, readonly result?: string) {
+    this.ends = first.ends();
   }
-  if (own.settled) own.settler.notice("late");
-  return claim;
-}
 
-/** Emits a source's value, under its hold. */
-export function emit<T>(subscriber: Observer<T>, end: End, value: T, hold: Hold): void {
-  const claim = new Claim([hold], hold instanceof Settlement ? [hold] : NONE);
-  const emission = new Emission(end, claim);
-  claim.path = ".";
-  if (hold instanceof Settlement) hold.route = emission.ends;
-  during(emission, () => subscriber.next(value));
-  const { thrown, arrivals } = emission;
-  if (thrown && !end.leaky) claim.fail({ error: thrown.error, attempts: 1 });
-  else if (end.error || thrown) claim.giveBack(false);
-  else claim.release();
-  end.leaky ||= arrivals === 0;
-}
+  /** Emits a source's value, and ends the claim. */
+  emitFromSource(value: unknown, deliver?: Deliver): void {
+    const { claim, first } = this;
+    this.#run(value, deliver);
+    if (this.thrown) claim.fail({ error: this.thrown.error, attempts: 1 });
+    else if (this.#mistake || (first.closed && first.failure)) claim.giveBack(false);
+    else claim.release();
+    this.#raiseMistake();
+  }
 
-/** Emits one result of the work that `claim` is for, and enforces the rule. */
-export function emitResult<T>(
-  subscriber: Observer<T> & { closed: boolean },
-  end: End,
-  value: T,
-  claim: Claim,
-  result: string,
-): void {
-  const wasClosed = subscriber.closed;
-  const emission = new Emission(end, claim, result);
-  during(emission, () => subscriber.next(value));
-  if (!claim.parks || claim.supervised) return;
-  // A handler that returns nothing is the end of the work, unless another stage follows.
-  if (value === undefined && !(wasClosed ? end.mayHaveStage : end.hasStage)) return;
-  const { thrown, arrivals, unfinished } = emission;
-  const rest = new Claim(claim.holds, claim.owed);
-  const fail = (error: unknown) => rest.fail({ error, attempts: 1 });
-  if (thrown) fail(thrown.error);
-  else if (arrivals === 0) {
-    rest.giveBack(false);
-    if (!subscriber.closed) {
-      refuse(subscriber, end, "A stock operator kept or dropped a handler's result");
+  /** Emits a handler's result. Unless that reaches every end at once, its deliveries are requeued. */
+  emitResult(value: unknown): void {
+    const { claim, first } = this;
+    this.#run(value);
+    if (!claim.canPark || claim.insideHandler) return;
+    const rest = () => new Claim(claim.holds, claim.deliveries);
+    if (this.thrown) return void rest().fail({ error: this.thrown.error, attempts: 1 });
+    const missed = this.#mistake || this.arrivals === 0;
+    // A handler that returns nothing has ended the work, unless another stage follows.
+    if (missed && (value !== undefined || first.hasStage)) {
+      rest().giveBack(false);
+      this.#mistake ??= "dropped";
+      return this.#raiseMistake();
     }
-  } else if (unfinished) Promise.all(unfinished).then(() => rest.release(), fail);
-  else rest.release();
+    if (!this.promises) return;
+    const waiting = rest();
+    Promise.all(this.promises)
+      .then(() => waiting.release(), (error) => waiting.fail({ error, attempts: 1 }));
+  }
+
+  /** Whether the stage at `link` is getting this emission's value, and not one from elsewhere. */
+  feeds(link: Link): boolean {
+    return !!this.#link?.callsObserver || link.leadsTo(this.ends);
+  }
+
+  /** Notes that a stage or a callback has taken the value. */
+  arrive(): void {
+    this.arrivals++;
+    this.#steps++;
+  }
+
+  /** Every Subscriber's `next` goes through this. */
+  static passThrough(link: Link, value: unknown, deliver: Deliver): void {
+    link.received++;
+    const onRoute = current && link.leadsTo(current.ends) ? current : undefined;
+    const unchanged = onRoute && (value === onRoute.#value || onRoute.result !== undefined);
+    const deliveries = unchanged ? NONE : reappearingIn(value, link);
+    if (deliveries.length === 0) {
+      return onRoute ? onRoute.#visit(link, value, deliver) : deliver(value);
+    }
+    // An operator such as delay() or bufferTime() has let go of them, so they travel on from here.
+    if (onRoute) onRoute.#steps++;
+    const claim = new Claim(deliveries, deliveries);
+    claim.path = `#${deliveries[0].reappearances++}`;
+    for (const delivery of deliveries) delivery.isInBuffer = undefined;
+    const emission = new Emission(link, claim);
+    emission.emitFromSource(value, () => emission.#visit(link, value, deliver));
+  }
+
+  #run(value: unknown, deliver?: Deliver): void {
+    const outer = current;
+    current = this;
+    this.#value = value;
+    try {
+      if (deliver) deliver(value);
+      else this.first.subscriber.next(value);
+    } finally {
+      current = outer;
+    }
+  }
+
+  #visit(link: Link, value: unknown, deliver: Deliver): void {
+    const [previous, previousValue] = [this.#link, this.#value];
+    this.#steps++;
+    if (value !== previousValue && this.#replacesDelivery(link, value)) {
+      this.#mistake = "replaced";
+      return;
+    }
+    if (link.closed) return;
+    this.#link = link;
+    this.#value = value;
+    const next = link.isStage ? NONE : link.next();
+    if (link.isStage) deliver(value);
+    else if (next.length === 0) this.#visitCallback(link, value, deliver);
+    else this.#visitOperator(link, next, value, deliver);
+    this.#link = previous;
+    this.#value = previousValue;
+  }
+
+  #visitCallback(link: Link, value: unknown, deliver: Deliver): void {
+    for (const delivery of this.claim.deliveries) delivery.observed ||= this.result === undefined;
+    const { arrivals } = this;
+    deliver(value);
+    if (!link.hidesEnd || (link.mayTakeOne && link.closed)) this.arrive();
+    else if (this.arrivals === arrivals && this.result !== undefined) this.#mistake = "hiddenEnd";
+  }
+
+  #visitOperator(link: Link, next: Link[], value: unknown, deliver: Deliver): void {
+    // Once a branch with a stage has failed, the others must not go on acknowledging without it.
+    const failure = next.find((it) => it.closed && it.hasStage)?.failure;
+    if (failure && this.claim.canPark) {
+      this.#mistake = "dropped";
+      return outsideEmission(() => link.subscriber.error(failure.error));
+    }
+    const [steps, { inputs }] = [this.#steps, next[0]];
+    deliver(value);
+    link.hasInnerSubscriptions ||= next[0].inputs > inputs;
+    if (this.#steps !== steps || this.thrown || !this.claim.canPark) return;
+    if (link.canKeep() && !link.closed) this.#keptBy(link, next[0]);
+    // filter(), or takeWhile() as it ends. In a branch that is fine, since another may take it.
+    else if (!this.#isInBranch(link) && this.#unowned().length > 0) this.#mistake = "dropped";
+  }
+
+  #keptBy(link: Link, output: Link): void {
+    if (this.result !== undefined) this.#mistake = "keptResult";
+    else if (this.#isInBranch(link)) this.#mistake = "keptInBranch";
+    else if (!link.hasInnerSubscriptions) {
+      const { received } = output;
+      for (const it of this.claim.deliveries) it.isInBuffer = () => output.received === received;
+    }
+  }
+
+  /** Whether a map() has just emitted `value` to `link`, in place of a delivery that is then lost. */
+  #replacesDelivery(link: Link, value: unknown): boolean {
+    const operator = this.#link;
+    if (!operator || operator.canKeep() || !operator.next().includes(link)) return false;
+    const deliveries = this.#unowned();
+    if (deliveries.length === 0 || this.#isInBranch(link)) return false;
+    if (this.ends.every((end) => end.isAcknowledge)) return false;
+    return !canReach(value, deliveries) && canReach(this.#value, deliveries);
+  }
+
+  #isInBranch(link: Link): boolean {
+    return link.ends().length < this.ends.length;
+  }
+
+  /** The deliveries that only the rest of this pipeline can still acknowledge. */
+  #unowned(): Settlement[] {
+    return this.claim.deliveries.filter((it) => !it.outcome && !it.claimed && !it.observed);
+  }
+
+  #raiseMistake(): void {
+    const { first } = this;
+    const cause = this.#mistake;
+    if (cause && !first.closed) outsideEmission(() => raiseUntracked(first, cause));
+  }
 }
 
-/** Errors a stream, because Warren has lost sight of a message's work. */
-export function refuse(subscriber: Observer<never>, end: End, cause: string): void {
-  const error = new WarrenError(
-    "UNTRACKED",
-    `${cause}, so Warren can't see its work end, and the message stays in its queue. Put stock ` +
-      "operators inside the handler: handle((m) => of(m).pipe(…)). If the work is done when the " +
-      "handler is, follow it with acknowledge().",
-  );
-  // The fault is the program's. A retry() would repeat it until the message's deliveries ran out.
-  const last = end.onward.at(-1)!;
-  if (last.warned) last.fail(error);
-  last.warned = true;
-  during(undefined, () => subscriber.error(error));
+/** The deliveries in `value` that are `link`'s to work on, unless an emission holds them already. */
+function reappearingIn(value: unknown, link: Link): Settlement[] {
+  const all = deliveriesIn(value);
+  if (all.length === 0) return NONE;
+  const held = (current?.claim ?? currentCall()?.claim)?.holds ?? NONE;
+  if (union(held, all).length === held.length) return NONE;
+  return all.filter(({ settled, ends, observed }) => {
+    if (settled) return false;
+    // A pipeline that ends in a callback may hand its deliveries on, as to of(m).pipe(handle(f)).
+    return !ends || link.leadsTo(ends) || (observed && !ends.some((end) => end.isStage));
+  });
 }

@@ -2,15 +2,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { Claim } from "./claim.ts";
 
-/**
- * A call of a handler. The runtime keeps it for a while after the call has ended, so it is small,
- * and refers to nothing by then.
- */
+/** The runtime keeps this for a while after the call has ended, so by then it refers to nothing. */
 export class HandlerCall {
-  /** Whether something that it waited for was ended by `close()`, so that its end proves nothing. */
+  /** Whether `close()` completed a source that the handler was reading, so its result is partial. */
   cutShort = false;
 
-  /** `claim` is that on its input, until the call has ended. */
+  /** `claim` is the claim on the handler's input. It is undefined once the call has ended. */
   constructor(public claim: Claim | undefined) {}
 
   run<T>(code: () => T): T {
@@ -25,18 +22,18 @@ export function currentCall(): HandlerCall | undefined {
   return storage.getStore();
 }
 
-let cuttingOff = false;
+let completingForClose = false;
 
-/** Whether the completion in progress is the doing of `close()`, and so not a stream's true end. */
-export function isCutOff(): boolean {
-  return cuttingOff;
+/** Whether the completion in progress comes from `close()`, and so isn't a stream's true end. */
+export function isCompletingForClose(): boolean {
+  return completingForClose;
 }
 
-export function cutOff(completeSources: () => void): void {
-  cuttingOff = true;
+export function completeForClose(completeSources: () => void): void {
+  completingForClose = true;
   try {
     completeSources();
   } finally {
-    cuttingOff = false;
+    completingForClose = false;
   }
 }

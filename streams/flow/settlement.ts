@@ -1,86 +1,85 @@
-// The one place where a delivery's fate is decided.
+// Decides what the broker is told about a delivery.
 //
-//   held ──(last holder lets go)──▶ settled, if anyone has given a verdict
-//     ▲                        └──▶ undecided, until a verdict or a new holder comes
-//
-// Verdicts are collected while the delivery is held, and the gravest wins. So one part of a
-// pipeline that succeeds can never hide another that failed or didn't finish.
+// While a delivery is held, each part of the pipeline may give it an outcome. The worst one wins, so
+// a branch that succeeds can't hide one that failed. The broker is told at the last release.
+// A delivery that has no outcome by then is "undecided": it waits for ack(), or in a stock operator.
 import { messageOf } from "../support/errors.ts";
-import type { End } from "./downstream.ts";
+import type { Link } from "./link.ts";
 import { Hold, type PrefetchWindow } from "./window.ts";
 
-/** How a delivery ended. `"postponed"` is a failure that `retryLater` sends round again. */
+/** How a delivery ended. `"postponed"` is a failure that `retryLater` will try again. */
 export type Outcome =
   | { type: "acked" }
   | { type: "requeued" }
   | { type: "postponed"; reason: string; delay: number }
   | { type: "parked"; reason: string; attempts: number };
 
-const GRAVITY = { acked: 1, requeued: 2, postponed: 3, parked: 4 };
+const SEVERITY = { acked: 1, requeued: 2, postponed: 3, parked: 4 };
 const ACKED: Outcome = { type: "acked" };
 const REQUEUED: Outcome = { type: "requeued" };
 
-/** A mistake in a pipeline that shows only in how its deliveries fare. */
-export type Mistake = "replaced" | "late";
-
-/** The channel that a delivery came on, which carries out its outcome. */
-export interface Settler {
+/** The channel that a delivery came on, or its stand-in in `testDelivery`. */
+export interface DeliverySource {
   /** Whether the channel is gone, so that the broker will deliver its messages again. */
   readonly lost: boolean;
+  /** Its undecided deliveries, oldest first. */
+  readonly undecided: Set<Settlement>;
   settle(settlement: Settlement, outcome: Outcome): void;
-  /** Every holder has let go, and nobody has given a verdict. */
-  undecided(settlement: Settlement): void;
-  notice(mistake: Mistake): void;
+  /** Warns that a delivery reached a handler or a publisher after it had been settled. */
+  warnOfLateUse(): void;
 }
 
-/** How the failure of a value's last attempt is dealt with. */
+/** The failure of a value's last attempt. */
 export interface Failure {
   error: unknown;
   attempts: number;
-  /** The waits after which a delivery goes round again before it is parked. */
+  /** The waits before each further try, after which the delivery is parked. */
   retryLater?: readonly number[];
 }
 
-/** The hold on a delivery. */
+/** The hold on a delivery, which also collects its outcome. */
 export class Settlement extends Hold {
+  outcome: Outcome | undefined;
+  /** Whether the outcome has been carried out, so that it can't change. */
   settled = false;
   /** What was thrown, if the outcome is a failure. */
   error: unknown;
-  /** Whether the program itself asked for the requeue. */
+  /** Whether the program called `requeue()`. */
   requeuedByHand = false;
-  /** The ends of the chain that it was emitted into. */
-  route: End[] = [];
-  /** Whether a Warren stage got some other value in its place. */
-  replaced = false;
-  /** How often it has been claimed outside an emission. */
-  strays = 0;
-  /** Lets a holder that only waits for a verdict let go. */
-  onVerdict: (() => void) | undefined;
-  #outcome: Outcome | undefined;
+  /** The ends of the pipeline that it was emitted into. A `testDelivery` has none. */
+  ends: Link[] | undefined;
+  /** Whether a stage has taken it, and so will give it an outcome. */
+  claimed = false;
+  /** Whether a callback of the program's has got it, and so may call `ack()`. */
+  observed = false;
+  /** While an operator such as `bufferCount` keeps it, tells whether that has yet to emit. */
+  isInBuffer: (() => boolean) | undefined;
+  /** How often it has turned up again after its first emission. It keeps derived ids apart. */
+  reappearances = 0;
+  /** Called when it gets an outcome while it is held. `for await` then releases it. */
+  onOutcome: (() => void) | undefined;
 
-  /** `round` is how often `retryLater` has sent the message round already. */
-  constructor(window: PrefetchWindow, readonly settler: Settler, readonly round = 0) {
+  /** `round` is how often `retryLater` has postponed the message already. */
+  constructor(window: PrefetchWindow, readonly source: DeliverySource, readonly round = 0) {
     super(window);
   }
 
-  /** Whether work on it is void, because the broker will deliver it again. */
+  /** Whether work on it is pointless, because the broker will deliver it again. */
   get lost(): boolean {
-    return !this.settled && this.settler.lost;
+    return !this.settled && this.source.lost;
   }
 
-  /** The work on it ended well. */
   acknowledge(): void {
     this.decide(ACKED);
   }
 
-  /** The work on it wasn't done, through no fault of the message. */
+  /** Requeues it: the work wasn't done, through no fault of the message. */
   giveBack(): void {
     this.decide(REQUEUED);
   }
 
-  /** The work on it failed. */
   fail({ error, attempts, retryLater }: Failure): void {
-    // During a shutdown, the shutdown is the likelier cause than the message.
+    // During a shutdown, the shutdown is a likelier cause of the failure than the message.
     if (this.window.state !== "open") return this.giveBack();
     const delay = retryLater?.[this.round];
     if (delay === undefined) this.park(error, attempts * (this.round + 1));
@@ -91,19 +90,38 @@ export class Settlement extends Hold {
     this.decide({ type: "parked", reason: messageOf(error), attempts }, error);
   }
 
-  protected decide(outcome: Outcome, error?: unknown): void {
-    if (this.settled) return;
-    if (this.#outcome && GRAVITY[this.#outcome.type] >= GRAVITY[outcome.type]) return;
-    this.#outcome = outcome;
-    this.error = error;
-    if (this.holders === 0) this.freed();
-    else this.onVerdict?.();
+  override retain(): void {
+    if (this.source.undecided.size > 0) this.source.undecided.delete(this);
+    super.retain();
   }
 
-  protected override freed(): void {
-    if (this.settled || this.settler.lost) return;
-    if (!this.#outcome) return this.settler.undecided(this);
-    this.settled = true;
-    this.settler.settle(this, this.#outcome);
+  protected decide(outcome: Outcome, error?: unknown): void {
+    if (this.settled) return;
+    if (this.outcome && SEVERITY[this.outcome.type] >= SEVERITY[outcome.type]) return;
+    this.outcome = outcome;
+    this.error = error;
+    if (this.holders > 0) return this.onOutcome?.();
+    this.retain();
+    this.release();
   }
+
+  protected override onFree(): void {
+    if (this.settled || this.source.lost) return;
+    if (this.outcome) {
+      this.settled = true;
+      this.source.settle(this, this.outcome);
+    } else {
+      this.source.undecided.add(this);
+      this.window.capacityUnknown = true;
+    }
+  }
+}
+
+/** The key under which a message gives its settlement. */
+export const SETTLEMENT: unique symbol = Symbol("settlement");
+
+/** The settlement of a `Delivery`, and undefined for any other value. */
+export function settlementOf(value: unknown): Settlement | undefined {
+  if (typeof value !== "object" || value === null) return undefined;
+  return (value as { [SETTLEMENT]?: Settlement })[SETTLEMENT];
 }

@@ -1,69 +1,69 @@
-// Backpressure. A source has a window, and each value that it emits takes a place there: a hold.
-// Whatever works on the value retains the hold, and the place is free when the last has let go.
-// A hold says nothing of what becomes of a message. That is decided in settlement.ts.
+// Backpressure. Each source has a window, and each value that it emits takes a place there, which
+// is a Hold. Whatever works on the value retains the hold, and the last release frees the place.
 import type { Report } from "../support/events.ts";
 import { Subject } from "../support/rx.ts";
 import { Watch } from "../support/time.ts";
 
-/** The size of a window that Warren can't size by itself. */
+/** The size of a window when Warren can't tell how many values the pipeline needs. */
 export const DEFAULT_WINDOW = 256;
 
-/** One value that fans out to more holders than this is outrunning them: holding it slows nothing. */
+/** If one value fans out to more holders than this, as in `mergeMap(range)`, its hold bounds nothing. */
 const MAX_HOLDERS = 1024;
 
-/** What a window can ask of a handler that works on its values. */
-export interface Worker {
-  /** How many places it could use now. */
+/** What a window knows of a `handle()`, `handleBatch()` or `handleLatest()` that gets its values. */
+export interface HandlerStatus {
+  /** How many values it could use now. */
   readonly capacity: number;
-  /** Whether it has been at one value for much longer than it usually takes. */
-  readonly stuck: boolean;
+  readonly state: "running" | "stalled" | "paused";
 }
 
-/** The subscription that a window belongs to. */
+/** The subscription that a window belongs to. The window of a `pull()` has none. */
 export interface Origin {
   name: string;
   report: Report;
-  /** Wraps one attempt of a handler on the given messages. */
+  /** Wraps one attempt of a handler on the given messages in a span. */
   trace?(messages: unknown[], run: () => unknown): unknown;
 }
 
 /**
- * `"draining"`: the source has been stopped, so work that hasn't started goes back.
- * `"closed"`: the time to drain is over, so work that is running is void.
+ * `"draining"`: the source has been stopped, so work that hasn't started goes back to the queue.
+ * `"closed"`: `drainTimeout` is over, so even running work no longer counts.
  */
 export type WindowState = "open" | "draining" | "closed";
 
-/** The places that one subscription to a source can have in use at once. */
+/** Limits how many values of one source are being worked on at once. */
 export class PrefetchWindow extends Watch {
   state: WindowState = "open";
   /** Places in use. */
   taken = 0;
-  /** Holds that aren't free yet, including those that take no place. */
+  /** Holds that aren't free yet. Those of `handleLatest()` count here, but take no place. */
   holds = 0;
-  /** How many of the values are with handlers, waiting or running. */
+  /** How many of the values wait for a handler or are being handled. */
   handling = 0;
-  /** Publishes that found the buffer full. No new work starts until they are confirmed. */
+  /** Publishes that found `bufferBytes` full. No new work starts until they are confirmed. */
   overflows = 0;
-  /** Whether values go where Warren can't tell how many are needed at once. */
-  opaque = false;
-  readonly workers: Set<Worker> = new Set();
-  /** Fires when the state changes, and when holds become `lost`. */
+  /** Set once `capacity` is known to say too little, as with `ack()` by hand or behind `delay()`. */
+  capacityUnknown = false;
+  /** Whether `size` stays as it is. If not, the source emits only what the handlers can use. */
+  isFixed = true;
+  readonly handlers: Set<HandlerStatus> = new Set();
+  /** Emits when `state` changes, and when the source loses its channel. */
   readonly interrupted: Subject<void> = new Subject();
 
   constructor(public size: number, readonly origin?: Origin) {
     super();
   }
 
-  /** How many places the handlers could use now. */
+  /** How many values the handlers could use now. */
   get capacity(): number {
     let sum = 0;
-    for (const worker of this.workers) sum += worker.capacity;
+    for (const handler of this.handlers) sum += handler.capacity;
     return sum;
   }
 
   readonly hasRoom = (): boolean => this.taken < this.size && this.overflows === 0;
 
-  /** Tells the operators that something has befallen the source. */
+  /** Has the handlers check which of their values are still wanted. */
   interrupt(state: WindowState = this.state): void {
     if (this.state !== "closed") this.state = state;
     this.interrupted.next();
@@ -81,8 +81,8 @@ export class Hold {
 
   constructor(readonly window: PrefetchWindow, readonly places = 1) {}
 
-  /** Whether holding on slows the source. */
-  get slows(): boolean {
+  /** Whether retaining it slows the source down. */
+  get slowsSource(): boolean {
     return this.places > 0 && this.holders <= MAX_HOLDERS;
   }
 
@@ -96,9 +96,10 @@ export class Hold {
     if (--this.holders > 0) return;
     this.window.holds--;
     this.window.taken -= this.places;
-    this.freed();
+    this.onFree();
     this.window.check();
   }
 
-  protected freed(): void {}
+  /** Called when the last holder has released it. */
+  protected onFree(): void {}
 }

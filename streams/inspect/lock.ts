@@ -1,38 +1,34 @@
-// A lock across processes. It is an exclusive queue, so it goes with its holder's connection.
+// What one look has fetched is hidden from another, so looks at a queue take turns.
+import { replyCode } from "../amqp/refusals.ts";
+import type { BusContext } from "../consume/context.ts";
 import { quote, WarrenError } from "../support/errors.ts";
 import { backoffDelay, sleep } from "../support/time.ts";
-import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
-import { replyCode } from "../amqp/refusals.ts";
 
-/** Longer than the broker takes to notice that a holder's link is dead. */
-const PATIENCE = 60_000;
+/** Longer than the broker takes to notice that the holder's connection is dead. */
+const MAX_WAIT = 60_000;
 const OPTIONS = { exclusive: true, durable: false, arguments: { "x-queue-type": "classic" } };
 
-/** Runs `work` while no other connection holds `name`. Whoever may not create it goes without. */
-export async function withLock<T>(
-  link: ReconnectingConnection,
-  name: string,
-  work: () => Promise<T>,
-): Promise<T> {
+/** Runs `work` while no other look of this bus is at the queue, nor any process's at a parked queue. */
+export function takeTurn<T>(bus: BusContext, queue: string, work: () => Promise<T>): Promise<T> {
+  const lock = queue.replace(/\.parked$/, ".#look");
+  return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus, lock, work));
+}
+
+/** The lock is an exclusive queue, so it ends with its connection. A user who may not create it goes without. */
+async function withLock<T>(bus: BusContext, name: string, work: () => Promise<T>): Promise<T> {
   const action = `wait for ${quote(name)}`;
-  const deadline = performance.now() + PATIENCE;
+  const deadline = performance.now() + MAX_WAIT;
   for (let tries = 1; performance.now() < deadline; tries++) {
-    const { connection, refusal } = await link.run(async (session) => {
+    const { session, refusal } = await bus.consuming.run(async (session) => {
       const refusal = await session.ask(action, (it) => it.assertQueue(name, OPTIONS))
         .then(() => undefined, (error) => replyCode(error) ?? Promise.reject(error));
-      return { connection: session.connection, refusal };
+      return { session, refusal };
     });
-    if (refusal === 405) {
-      await sleep(backoffDelay(tries, 20, 1000), link.signal);
-      continue;
+    if (refusal !== 405) {
+      const unlock = () => session.ask(action, (it) => it.deleteQueue(name)).catch(() => {});
+      return await work().finally(() => refusal || unlock());
     }
-    try {
-      return await work();
-    } finally {
-      if (!refusal) {
-        await connection.shared.ask(action, (it) => it.deleteQueue(name)).catch(() => {});
-      }
-    }
+    await sleep(backoffDelay(tries, 20, 1000), bus.consuming.signal);
   }
   throw new WarrenError("REJECTED", `Another process has held ${quote(name)} for a minute.`);
 }

@@ -1,141 +1,176 @@
-// Decides whether, and how, a queue can be looked at without harm.
+// One pass over the messages that a queue has at the start, to show, move or discard them.
+//
+// A quorum queue counts each requeue as a delivery, and removes a message at its delivery limit. So
+// where a requeue could lose a message, the queue is rotated instead: each message is copied to the
+// back, and acknowledged once the copy is confirmed. A full turn leaves the order as it was.
+// A parked queue is always rotated, since a policy may have given it a limit that no client can see.
 import type { Session } from "../amqp/connection.ts";
+import { countsOf } from "../amqp/counts.ts";
 import { parkedSpec, type QueueSpec } from "../amqp/declarations.ts";
-import { withLock } from "./lock.ts";
-import { countsOf, exists, notFound, parksByItself } from "../amqp/topology.ts";
-import { browse, type Look, type Renewal, type Take } from "./browse.ts";
-import { checkParked } from "../consume/parking.ts";
-import type { RawMessage } from "../message/raw.ts";
+import { explain, replyText } from "../amqp/refusals.ts";
+import { type Declared, deliveryLimitOf, exists, mayBeQuorum, notFound } from "../amqp/topology.ts";
 import type { BusContext } from "../consume/context.ts";
-import { obstacleToPublishing, renewalOf, sendCopy, toQueue } from "../publish/copy.ts";
-import { quote, WarrenError } from "../support/errors.ts";
-import { backoffDelay, sleep, within } from "../support/time.ts";
+import { MAX_WINDOW_BYTES } from "../consume/sizing.ts";
+import { deliveryCount, type RawMessage } from "../message/raw.ts";
+import { rotatedCopy, sendCopy } from "../publish/copy.ts";
+import { toQueue } from "../publish/outgoing.ts";
+import { hasCode, quote, WarrenError } from "../support/errors.ts";
+import { takeTurn } from "./lock.ts";
+import { QueueReader } from "./reader.ts";
 
-/** A peek puts messages back, a move publishes them, and a discard does neither. */
-export type Purpose = "peek" | "move" | "discard";
+const MAX_BATCH = 512;
 
-/** Returns false once it has seen enough. */
-export type Visit = (raw: RawMessage, take: Take, depth: number) => Promise<boolean>;
-
-/** Below this delivery limit, ordinary looking would use up much of what a message's handlers need. */
-const AMPLE_LIMIT = 100;
-
-/** For how many milliseconds a peek waits to learn that it can publish. */
-const PATIENCE = 5000;
-
-/** For how many milliseconds a look that was cut off waits for its messages to be made safe. */
-const RESCUE_TIME = 10_000;
-
-/** Looks at `owner`, or with `parked`, at its parked queue. */
-export async function lookAt(
+/** Runs `work` on a look at a queue, and then puts back what it has left. The queue must exist. */
+export function lookAt<T>(
   bus: BusContext,
-  owner: QueueSpec,
-  { parked = false, purpose }: { parked?: boolean; purpose: Purpose },
-  visit: Visit,
-): Promise<void> {
-  const spec = parked ? parkedSpec(owner.name) : owner;
-  let look: Look | undefined;
-  const prepare = async (session: Session): Promise<Look | undefined> => {
-    const depth = (await countsOf(session, spec.name))?.messageCount;
-    if (depth === undefined) {
-      if (!parked || !await exists(session, "Queue", owner.name)) {
-        throw notFound("Queue", owner.name);
-      }
-      await bus.topology.restoreParked(session, await bus.topology.inspectQueue(session, owner));
-    }
-    if (!depth && (parked || purpose !== "peek")) return undefined;
-    return {
-      connection: session.connection,
-      queue: spec.name,
-      depth: depth!,
-      renewal: await renewalFor(bus, session, spec, parked, purpose),
-      visit: (raw, take) => visit(raw, take, depth!),
-    };
-  };
-  try {
-    await alone(bus, spec.name, async () => {
-      look = await bus.link.run(prepare);
-      if (!look) return;
-      const { connection, renewal } = look;
-      if (renewal && !renewal.live && purpose !== "discard" && !connection.isAtLeast(4, 3)) {
-        await checkRenewable(bus, spec.name, purpose === "peek" ? PATIENCE : undefined);
-      }
-      await browse(look);
-    });
-  } finally {
-    if (look?.inDoubt?.length) await within(RESCUE_TIME, rescue(bus, look));
-  }
-}
-
-/** What a look has fetched is hidden: another could take it for dropped, or the queue for empty. */
-export function alone(bus: BusContext, queue: string, work: () => Promise<void>): Promise<void> {
-  const lock = queue.replace(/\.parked$/, ".#look");
-  return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus.link, lock, work));
-}
-
-/** Finishes a look that lost its connection, as soon as there is one again. */
-async function rescue(bus: BusContext, look: Look): Promise<void> {
-  const { signal } = bus.link;
-  for (let tries = 1; look.inDoubt?.length && !signal.aborted; tries++) {
-    try {
-      await bus.link.connection(signal);
-      await alone(bus, look.queue, async () => {
-        look.connection = await bus.link.connection(signal);
-        await browse(look);
-      });
-    } catch {
-      await sleep(backoffDelay(tries), signal);
-    }
-  }
-}
-
-/** Nothing but a copy can save a parked message that a policy's delivery limit makes the queue drop. */
-async function checkRenewable(
-  { outbox }: BusContext,
-  queue: string,
-  patience?: number,
-): Promise<void> {
-  const obstacle = await obstacleToPublishing(outbox, patience);
-  if (!obstacle) return;
-  const message = `Cannot look at queue ${quote(queue)}: a policy's delivery limit could drop ` +
-    `what is looked at, and Warren couldn't send it again. ${obstacle.message}`;
-  throw new WarrenError(obstacle.code, message, obstacle);
-}
-
-/** How to keep a queue's count of deliveries from costing a message. It throws if nothing can. */
-async function renewalFor(
-  { topology, outbox, ...bus }: BusContext,
-  session: Session,
   spec: QueueSpec,
-  parked: boolean,
-  purpose: Purpose,
-): Promise<Renewal | undefined> {
-  const { name } = spec;
-  const likely = name.endsWith(".parked") ? parkedSpec(name.slice(0, -".parked".length)) : spec;
-  const found = await topology.inspectQueue(session, likely);
-  const { "x-queue-type": type, "x-delivery-limit": limit = 20 } = found.settings ?? {};
-  const isParked = parked || limit === likely.arguments["x-delivery-limit"] && likely !== spec;
-  const refuse = (why: string) =>
-    new WarrenError("REJECTED", `Cannot look at queue ${quote(name)}: ${why}.`);
-  if (type === "stream") throw refuse("it is a stream. Use bus.stream(name).read({ from })");
-  if (type === "classic") return undefined;
-  if (isParked) checkParked(bus, found);
-  // From RabbitMQ 4.3, a message that is returned in this way isn't counted.
-  else if (purpose === "peek" && !session.connection.isAtLeast(4, 3)) {
-    const why = "a quorum queue counts each look as a delivery, and";
-    if (!parksByItself(found)) {
-      throw refuse(`${why} this one may drop a message past its delivery limit`);
+  work: (look: Look) => Promise<T>,
+): Promise<T> {
+  return takeTurn(bus, spec.name, async () => {
+    const look = await bus.consuming.run((session) => startLook(bus, session, spec));
+    try {
+      return await work(look).finally(() => look.finish());
+    } catch (error) {
+      // Anything else comes from the caller's own code, such as `where`.
+      if (!look.lostChannel) throw error;
+      const action = `read queue ${quote(spec.name)}`;
+      const cause = explain(look.reader.signal.reason ?? error, action);
+      if (cause instanceof WarrenError) throw cause;
+      throw new WarrenError("UNREACHABLE", `Cannot ${action}: ${replyText(cause)}.`, cause);
     }
-    if (Number(limit) < AMPLE_LIMIT) throw refuse(`${why} its delivery limit is only ${limit}`);
-  }
-  // A look creates nothing, so a copy for a queue that has been deleted must fail.
-  const to = toQueue(name, `renew ${name}`, async (sending) => {
-    if (!await exists(sending, "Queue", name)) throw notFound("Queue", name, "It was deleted.");
   });
-  return {
-    dueAt: isParked ? Infinity : Math.max(1, Math.floor(Number(limit) / 2)),
-    live: !isParked,
-    possible: async () => !await obstacleToPublishing(outbox, PATIENCE),
-    copy: (raw) => sendCopy(outbox, to, renewalOf(name, raw)),
-  };
+}
+
+async function startLook(bus: BusContext, session: Session, spec: QueueSpec): Promise<Look> {
+  const { name } = spec;
+  const counts = await countsOf(session, name);
+  if (!counts) throw notFound("Queue", name);
+  const parked = name.endsWith(".parked") && parkedSpec(name.slice(0, -".parked".length));
+  const queue = await bus.topology.inspectQueue(session, parked || spec);
+  if (queue.settings?.["x-queue-type"] === "stream") {
+    const advice = "it is a stream. Use bus.stream(name).read({ from })";
+    throw new WarrenError("REJECTED", `Cannot look at queue ${quote(name)}: ${advice}.`);
+  }
+  const reader = new QueueReader(session.connection, await session.connection.channel(), queue);
+  return new Look(bus, reader, counts.messageCount, !!parked && mayBeQuorum(queue));
+}
+
+export class Look {
+  readonly queue: Declared;
+  /** Whether the channel was lost before the look had ended. */
+  lostChannel = false;
+  #fetched = 0;
+  #largestBody = 1;
+  #removals: Promise<RawMessage>[] = [];
+  #hasRotated = false;
+
+  /** `depth` is how many messages the queue had at the start. No more than that are fetched. */
+  constructor(
+    readonly bus: BusContext,
+    readonly reader: QueueReader,
+    public depth: number,
+    public rotates: boolean,
+  ) {
+    this.queue = reader.queue;
+  }
+
+  /** Fetches the next message with basic.get. */
+  async next(): Promise<RawMessage | undefined> {
+    // A depth of 0 may be made up, so the first message is always asked for.
+    if (this.#fetched >= Math.max(1, this.depth)) return undefined;
+    const raw = await this.reader.get();
+    if (this.#fetched++ === 0 && raw) this.depth = 1 + raw.fields.messageCount!;
+    if (!raw) this.depth = this.#fetched;
+    return raw;
+  }
+
+  /** Fetches up to `most` more messages. The batches start small, in case the bodies are large. */
+  async nextBatch(most = Infinity): Promise<RawMessage[]> {
+    const { settings } = this.queue;
+    const size = Math.min(most, Math.max(this.rotates ? 16 : 1, 8 * this.#fetched), MAX_BATCH);
+    const fitting = Math.min(size, Math.ceil(MAX_WINDOW_BYTES / this.#largestBody));
+    // A consumer that leaves would delete an auto-delete queue, and a single active one gets nothing.
+    const canConsume = settings && !settings.auto_delete && !settings["x-single-active-consumer"];
+    if (!canConsume || this.depth === 0) return [await this.next() ?? []].flat();
+    const count = Math.min(fitting, this.depth - this.#fetched);
+    return count > 0 ? await this.consume(count) : [];
+  }
+
+  /** Fetches up to `count` messages with one consumer. */
+  async consume(count: number): Promise<RawMessage[]> {
+    const batch = await this.reader.consume(count);
+    this.#fetched += batch.length;
+    if (batch.length < count) this.depth = this.#fetched;
+    else if (this.depth < this.#fetched) {
+      // The depth was made up. The queue is answering now.
+      const rest = await countsOf(this.reader.connection.shared, this.queue.name);
+      this.depth = this.#fetched + (rest?.messageCount ?? 0);
+    }
+    for (const { content } of batch) {
+      this.#largestBody = Math.max(this.#largestBody, content.length);
+    }
+    return batch;
+  }
+
+  /** Has a message leave the queue once `copied`, the confirm of its copy, is fulfilled. */
+  removeAfter(raw: RawMessage, copied: Promise<unknown>): void {
+    const removal = copied.then(() => raw);
+    removal.catch(() => {});
+    this.#removals.push(removal);
+  }
+
+  /** Carries out the batch's removals, and throws if one failed. It then rotates what was passed over. */
+  async endBatch(): Promise<void> {
+    const [error] = await this.#remove();
+    if (error) throw error;
+    if (this.rotates) await this.#rotateHeld();
+  }
+
+  /** Puts back what is held, and closes the channel. */
+  async finish(): Promise<void> {
+    try {
+      await this.#remove();
+      this.rotates ||= [...this.reader.held].some((raw) => this.#wouldBeDropped(raw));
+      if (!this.rotates || (!this.#hasRotated && this.reader.held.size === 0)) return;
+      // The batch comes first, since a queue that is full takes copies only when it has room.
+      for (let more = true; more; await this.#rotateHeld()) {
+        more = (await this.nextBatch()).length > 0;
+      }
+    } finally {
+      this.lostChannel = this.reader.signal.aborted || !this.reader.connection.open;
+      await this.reader.close().catch(() => {});
+    }
+  }
+
+  async #remove(): Promise<unknown[]> {
+    const results = await Promise.allSettled(this.#removals.splice(0));
+    this.reader.remove(results.flatMap((it) => it.status === "fulfilled" ? [it.value] : []));
+    return results.flatMap((it) => it.status === "rejected" ? [it.reason] : []);
+  }
+
+  /** What a full queue refuses stays held. It is tried again after the next batch, or else requeued. */
+  async #rotateHeld(): Promise<void> {
+    const { name } = this.queue;
+    // A look creates nothing, so a copy for a queue that has been deleted must fail.
+    const to = toQueue(name, `rotate ${name}`, async (session) => {
+      if (!await exists(session, "Queue", name)) throw notFound("Queue", name, "It was deleted.");
+    });
+    const { held, signal } = this.reader;
+    signal.throwIfAborted();
+    this.#hasRotated ||= held.size > 0;
+    for (const raw of held) {
+      this.removeAfter(raw, sendCopy(this.bus.outbox, to, rotatedCopy(name, raw), { signal }));
+    }
+    const error = (await this.#remove()).find((error) => !hasCode(error, "REJECTED"));
+    if (error) throw error;
+  }
+
+  /** Whether a requeue would take the message past the delivery limit, with no queue to go to. */
+  #wouldBeDropped(raw: RawMessage): boolean {
+    const { connection } = this.reader;
+    if (this.queue.settings?.["x-dead-letter-exchange"] !== undefined) return false;
+    const [count, limit] = [deliveryCount(raw), deliveryLimitOf(this.queue, connection)];
+    // A higher count came with a dead letter from another queue. Only RabbitMQ 4.3 goes by that.
+    return count === limit || (count > limit && connection.isAtLeast(4, 3));
+  }
 }

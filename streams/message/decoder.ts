@@ -1,6 +1,7 @@
 import { quote, WarrenError } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
 import { asSent, type AsyncCodec, decode } from "./codec.ts";
+import type { Envelope } from "./message.ts";
 import { originOf, type RawMessage } from "./raw.ts";
 
 /** A codec for each routing key. */
@@ -30,13 +31,11 @@ export class Decoder {
   }
 
   /** For looking at a message, which must not fail: a body that can't be read stays bytes. */
-  async show(
-    raw: RawMessage,
-  ): Promise<[body: unknown, { raw: RawMessage; codec?: AsyncCodec<unknown> }]> {
+  async show<M>(Kind: new (body: never, envelope: Envelope) => M, raw: RawMessage): Promise<M> {
     try {
-      return [await this.decode(raw), { raw, codec: this.codecOf(raw) }];
+      return new Kind(await this.decode(raw) as never, { raw, codec: this.codecOf(raw) });
     } catch {
-      return [decode(asSent, raw), { raw, codec: asSent }];
+      return new Kind(decode(asSent, raw) as never, { raw, codec: asSent });
     }
   }
 }

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { currentEmission } from "../flow/emission.ts";
-import type { Settlement } from "../flow/settlement.ts";
-import { isPlainObject, snapshot } from "../support/values.ts";
+import { SETTLEMENT, type Settlement } from "../flow/settlement.ts";
+import { INSPECT, isPlainObject, snapshot } from "../support/values.ts";
 import { Writer } from "./bytes.ts";
 import { type AsyncCodec, type Codec, decode } from "./codec.ts";
 import { headersOf, type MessageHeaders, toDate } from "./headers.ts";
@@ -117,7 +116,7 @@ export class Message<T, K extends string = string> {
   }
 
   /** @internal */
-  [Symbol.for("nodejs.util.inspect.custom")](
+  [INSPECT](
     _depth: number,
     options: object,
     inspect: (value: unknown, options: object) => string,
@@ -133,32 +132,25 @@ export class Message<T, K extends string = string> {
 export class Delivery<T, K extends string = string> extends Message<T, K> {
   /** Says that the work is done. It takes effect once every operator that holds it is done too. */
   ack(): void {
-    this.#byHand()?.acknowledge();
+    this[SETTLEMENT]?.acknowledge();
   }
 
   /** Puts it back in its queue, to be delivered again. */
   requeue(): void {
-    const settlement = this.#byHand();
+    const settlement = this[SETTLEMENT];
     if (settlement) settlement.requeuedByHand = true;
     settlement?.giveBack();
   }
 
   /** Moves it to `<queue>.parked`, with the reason. */
   park(reason: string | Error): void {
-    this.#byHand()?.park(reason, 1);
+    this[SETTLEMENT]?.park(reason, 1);
   }
 
-  #byHand(): Settlement | undefined {
-    const settlement = settlementOf(this);
-    if (settlement && currentEmission()?.ends[0].hasStage === false) {
-      settlement.window.opaque = true;
-    }
-    return settlement;
+  /** @internal */
+  get [SETTLEMENT](): Settlement | undefined {
+    return envelopeOf(this)?.settlement;
   }
-}
-
-export function settlementOf(value: unknown): Settlement | undefined {
-  return envelopeOf(value)?.settlement;
 }
 
 /** The same kind of message, with another body. */
@@ -175,6 +167,10 @@ export function remember<T>(value: T): (() => T) | undefined {
     if (typeof body !== "object") return undefined;
     const before = snapshot(body);
     return () => isUnchanged(body, before) ? value : withBody(value, before, false);
+  }
+  if (Array.isArray(value) && value.some((item) => item instanceof Message)) {
+    const items = value.map((item) => remember(item) ?? (() => item));
+    return () => items.map((restore) => restore()) as T;
   }
   if (!isPlainObject(value) && !Array.isArray(value)) return undefined;
   const before = snapshot(value);

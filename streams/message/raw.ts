@@ -21,6 +21,8 @@ export interface RawMessage {
 
 /** The start of the name of everything that delayed messages wait in, and of their headers. */
 export const DELAY_PREFIX = "warren.delay.";
+/** The header that routes a delayed message when it is due. */
+export const DELAY_TARGET = `${DELAY_PREFIX}to`;
 
 /** The broker's note of one dead-lettering, in the `x-death` header. The latest comes first. */
 export interface Death {
@@ -55,7 +57,7 @@ export function originOf(raw: RawMessage): { exchange: string; key: string } {
 
 /** Like `originOf`, but it also looks behind someone else's dead-letter exchange. */
 export function firstOriginOf(raw: RawMessage): { exchange: string; key: string } {
-  const death = raw.properties.headers?.has(`${DELAY_PREFIX}to`) ? undefined : deathOf(raw);
+  const death = raw.properties.headers?.has(DELAY_TARGET) ? undefined : deathOf(raw);
   const key = death?.["routing-keys"]?.[0];
   const direct = key === undefined || raw.properties.headers!.has("x-original-routing-key");
   return direct ? originOf(raw) : { exchange: death!.exchange, key };
@@ -82,7 +84,7 @@ export function copyHeaders({ headers, expiration, userId }: RawProperties): Tab
     if (name === "CC" || name === "BCC") copy.set(`x-original-${name.toLowerCase()}`, field);
     else if (DEATHS.test(name)) {
       // Waiting for a delay is no part of a message's history.
-      if (!headers!.has(`${DELAY_PREFIX}to`)) copy.set(`x-original-${name.slice(2)}`, field);
+      if (!headers!.has(DELAY_TARGET)) copy.set(`x-original-${name.slice(2)}`, field);
     } else if (!STALE.test(name) && !copy.has(name)) copy.set(name, field);
   }
   return withHeaders(copy, { "x-original-expiration": expiration, "x-original-user-id": userId });

@@ -1,8 +1,10 @@
-import { claimAt, emit } from "../flow/emission.ts";
-import { during, endOf, Stage } from "../flow/downstream.ts";
+import { claimAt, emit } from "../flow/claiming.ts";
+import { outsideEmission } from "../flow/emission.ts";
+import { linkOf, stageLink, subscribeLink } from "../flow/rxjs_internals.ts";
+import { TrackedObservable } from "../flow/tracked.ts";
 import { Hold } from "../flow/window.ts";
-import { type Delivery, envelopeOf, Message, settlementOf } from "../message/message.ts";
-import { Observable, type OperatorFunction } from "../support/rx.ts";
+import { type Delivery, envelopeOf, Message } from "../message/message.ts";
+import { type OperatorFunction, Subscriber } from "../support/rx.ts";
 
 /** What `acknowledge` emits for a value: a `Delivery` becomes a plain `Message`. */
 export type Acknowledged<T> = T extends Delivery<infer B, infer K> ? Message<B, K>
@@ -27,33 +29,34 @@ export type Acknowledged<T> = T extends Delivery<infer B, infer K> ? Message<B, 
  */
 export function acknowledge<T>(): OperatorFunction<T, Acknowledged<T>> {
   return (source) =>
-    new Observable<Acknowledged<T>>((subscriber) => {
-      const output = endOf(subscriber);
-      const stage: Stage<T> = new Stage<T>({
+    new TrackedObservable<Acknowledged<T>>((subscriber) => {
+      const output = linkOf(subscriber);
+      const stage = new Subscriber<T>({
         next(value) {
-          const claimed = claimAt(input, settlementOf(value));
-          const isBatch = Array.isArray(value) && value.some(settlementOf);
-          const plain = (isBatch ? value.map(settle) : settle(value)) as Acknowledged<T>;
-          if (!claimed.own && !isBatch) claimed.owed.forEach((it) => it.acknowledge());
+          const claim = claimAt(input, value);
+          for (const delivery of claim.deliveries) delivery.acknowledge();
+          const window = claim.holds.at(-1)?.window;
+          const plain = (claim.toAcknowledge.length > 0 ? toPlain(value) : value) as Acknowledged<
+            T
+          >;
+          claim.done();
           // A place of its own keeps the backpressure, without delaying the acknowledgement.
-          const window = claimed.holds.at(-1)?.window;
-          claimed.release();
-          if (window) emit(subscriber, output, plain, new Hold(window));
-          else during(undefined, () => subscriber.next(plain));
+          if (window) emit(output, plain, new Hold(window));
+          else outsideEmission(() => subscriber.next(plain));
         },
         error: (error: unknown) => subscriber.error(error),
         complete: () => subscriber.complete(),
       });
-      stage.output = output;
-      const input = endOf(stage);
+      const input = stageLink(stage, output);
+      input.isAcknowledge = true;
       subscriber.add(stage);
-      source.subscribe(stage);
+      subscribeLink(source, input);
     });
 }
 
-function settle(value: unknown): unknown {
+/** `value`, with a plain `Message` in the place of each `Delivery`. */
+function toPlain(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(toPlain);
   const { settlement, ...envelope } = envelopeOf(value) ?? {} as never;
-  if (!settlement) return value;
-  settlement.acknowledge();
-  return new Message((value as Message<unknown>).body, envelope);
+  return settlement ? new Message((value as Message<unknown>).body, envelope) : value;
 }

@@ -15,8 +15,8 @@ export interface BatchOptions<T> extends HandleOptions<T> {
 }
 
 /**
- * Like {@link handle}, for arrays. A batch goes at `size` values, after `within`, when it holds
- * its source's whole window, or when the source ends.
+ * Like {@link handle}, for arrays. A batch goes at `size` values, after `within`, when the
+ * waiting values fill their source's window, or when the source ends.
  *
  * A batch that fails is halved until the bad values stand alone; only those use up their attempts
  * and are parked. `fn` therefore sees some values again, so it should be all or nothing.

@@ -1,11 +1,10 @@
 // `for await` on a source. The loop is a stage with one slot, so the backlog stays in the broker.
 import type { Claim } from "../flow/claim.ts";
-import { claimAt } from "../flow/emission.ts";
-import { endOf, Stage } from "../flow/downstream.ts";
+import { claimAt } from "../flow/claiming.ts";
+import { stageLink } from "../flow/rxjs_internals.ts";
 import type { Settlement } from "../flow/settlement.ts";
-import { settlementOf } from "../message/message.ts";
 import { Deque } from "../support/deque.ts";
-import type { Observable } from "../support/rx.ts";
+import { type Observable, Subscriber } from "../support/rx.ts";
 import { Watch } from "../support/time.ts";
 
 /** An Observable that can also be read with `for await`. */
@@ -22,42 +21,42 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
   /** The claim on the value that the loop's body has. */
   let current: Claim | undefined;
   /** The deliveries that the loop has had, and may not have settled. */
-  let had: Settlement[] = [];
-  const letGo = (claimed: Claim | undefined, unfinished = false) => {
-    if (!claimed) return;
-    if (claimed === current) current = undefined;
-    claimed.countAsHandling(-1);
-    if (unfinished) claimed.giveBack();
-    else claimed.release();
+  let yielded: Settlement[] = [];
+  const release = (claim: Claim | undefined, unfinished = false) => {
+    if (!claim) return;
+    if (claim === current) current = undefined;
+    claim.countAsHandling(-1);
+    if (unfinished) claim.giveBack();
+    else claim.release();
   };
-  const stage: Stage<T> = new Stage<T>({
+  const stage = new Subscriber<T>({
     next(value) {
-      const claimed = claimAt(input, settlementOf(value)).countAsHandling(1);
-      waiting.push([value, claimed]);
+      const claim = claimAt(input, value).countAsHandling(1);
+      waiting.push([value, claim]);
       changes.check();
     },
     error: (error: unknown) => failure = { error },
     complete() {},
   });
-  const input = endOf(stage);
+  const input = stageLink(stage);
   source.subscribe(stage).add(() => changes.check());
 
   return {
     async next() {
-      letGo(current);
+      release(current);
       while (true) {
         await changes.until(() => waiting.size > 0 || stage.closed);
         if (waiting.size === 0 && !stage.closed) continue;
-        const [value, claimed] = waiting.shift() ?? [];
-        if (!claimed) return failure ? Promise.reject(failure.error) : { done: true, value };
-        if (claimed.lost || claimed.draining) letGo(claimed, true);
+        const [value, claim] = waiting.shift() ?? [];
+        if (!claim) return failure ? Promise.reject(failure.error) : { done: true, value };
+        if (claim.lost || claim.draining) release(claim, true);
         else {
-          letGo(current);
-          current = claimed;
-          if (claimed.own) {
-            claimed.own.onVerdict = () => claimed === current && letGo(claimed);
-            if (had.push(claimed.own) % 512 === 0) {
-              had = had.filter((it) => !it.settled && !it.lost);
+          release(current);
+          current = claim;
+          for (const delivery of claim.toAcknowledge) {
+            delivery.onOutcome = () => claim === current && release(claim);
+            if (yielded.push(delivery) % 512 === 0) {
+              yielded = yielded.filter((it) => !it.settled && !it.lost);
             }
           }
           return { value: value as T };
@@ -66,9 +65,9 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
     },
     return(value) {
       stage.unsubscribe();
-      letGo(current);
-      for (const settlement of had) settlement.giveBack();
-      for (const [, claimed] of waiting.drain()) letGo(claimed, true);
+      release(current);
+      for (const settlement of yielded) settlement.giveBack();
+      for (const [, claim] of waiting.drain()) release(claim, true);
       return Promise.resolve({ done: true, value });
     },
   };

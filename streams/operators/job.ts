@@ -1,9 +1,11 @@
 import { Claim, UNORDERED } from "../flow/claim.ts";
-import { claimAt, currentEmission, emitResult, refuse } from "../flow/emission.ts";
-import { during, type End, endOf, Stage } from "../flow/downstream.ts";
-import { HandlerCall, isCutOff } from "../flow/handler_call.ts";
-import { isObservable, type Observable, type Subscriber } from "../support/rx.ts";
-import type { Subscription } from "../support/rx.ts";
+import { claimAt } from "../flow/claiming.ts";
+import { currentEmission, Emission, outsideEmission } from "../flow/emission.ts";
+import { HandlerCall, isCompletingForClose } from "../flow/handler_call.ts";
+import type { Link } from "../flow/link.ts";
+import { stageLink } from "../flow/rxjs_internals.ts";
+import { raiseUntracked } from "../flow/untracked.ts";
+import { isObservable, type Observable, Subscriber, type Subscription } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
 import type { Item, KeyQueue } from "./key_queues.ts";
 import { finish, NeverRun, unfold } from "./result.ts";
@@ -23,9 +25,9 @@ export interface HandlerContext {
 export type Handler<T> = (items: Item<T>[], context: HandlerContext) => unknown;
 
 /** Who hears how a job ended. Exactly one of the three is called. */
-export interface Owner<T> {
+export interface JobOwner<T> {
   readonly subscriber: Subscriber<unknown>;
-  readonly output: End;
+  readonly output: Link;
   succeeded(job: Job<T>): void;
   failed(job: Job<T>, error: unknown): void;
   unfinished(job: Job<T>): void;
@@ -73,27 +75,27 @@ export class Job<T> {
   #inner: Subscription | undefined;
   #results = 0;
   #emitting = false;
-  #voided = false;
-  #work: HandlerCall;
+  #abandoned = false;
+  #call: HandlerCall;
 
-  constructor(readonly owner: Owner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
+  constructor(readonly owner: JobOwner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
     this.#attempt = new Attempt(items[0].attempt);
-    this.#work = new HandlerCall(
+    this.#call = new HandlerCall(
       items.length === 1 ? items[0].claim : Claim.join(items.map((it) => it.claim)),
     );
   }
 
   /** Undefined once the call has ended. */
   get claim(): Claim | undefined {
-    return this.#work.claim;
+    return this.#call.claim;
   }
 
   run(handler: Handler<T>): void {
     const { holds } = this.claim!;
-    const call = () => this.#work.run(() => unfold(handler(this.items, this.#attempt.context)));
+    const call = () => this.#call.run(() => unfold(handler(this.items, this.#attempt.context)));
     const trace = holds[0]?.window.origin?.trace;
     // A handler must behave the same whether or not it had to wait for a slot.
-    during(undefined, () => {
+    outsideEmission(() => {
       let result: unknown;
       try {
         result = trace ? trace(holds.flatMap((hold) => hold.message ?? []), call) : call();
@@ -119,7 +121,7 @@ export class Job<T> {
     const over = this.owner.subscriber.closed || this.items.every(closed);
     if (over || this.items.every(({ claim }) => claim.lost)) {
       // A subscriber that leaves on getting this job's own result, as take(1) does, voids nothing.
-      this.#voided ||= !this.#emitting;
+      this.#abandoned ||= !this.#emitting;
       this.#attempt.abort();
     }
     // Later, so that an Observable which completes right after the last value taken succeeds.
@@ -128,14 +130,14 @@ export class Job<T> {
 
   /** Whether the handler may have ended only because it was told to, or lost what it waited for. */
   get #endedEarly(): boolean {
-    return this.#work.cutShort || (this.#voided && this.#attempt.signalRead);
+    return this.#call.cutShort || (this.#abandoned && this.#attempt.signalRead);
   }
 
   /** Tells whether the call was still under way. */
   #end(): boolean {
     if (!this.claim) return false;
     if (this.items.length > 1) this.claim.release();
-    this.#work.claim = undefined;
+    this.#call.claim = undefined;
     return true;
   }
 
@@ -146,10 +148,7 @@ export class Job<T> {
   }
 
   #fail(error: unknown): void {
-    if (error instanceof NeverRun && this.claim) {
-      const cause = "A handler's result holds an Observable or iterator that nothing would run";
-      refuse(this.owner.subscriber, this.owner.output, cause);
-    }
+    if (error instanceof NeverRun && this.claim) raiseUntracked(this.owner.output, "neverRun");
     if (this.#end()) this.owner.failed(this, error);
   }
 
@@ -165,14 +164,14 @@ export class Job<T> {
   }
 
   #follow(results: Observable<unknown>): void {
-    const startedInCut = isCutOff();
+    const startedWhileClosing = isCompletingForClose();
     let conclude = () => this.#conclude(false);
     // Values that are promises, and those behind them, wait here in their order.
     let waiting: Promise<unknown> | undefined;
     let subscribing = true;
-    const stage: Stage<unknown> = new Stage({
+    const stage: Subscriber<unknown> = new Subscriber({
       next: (given) => {
-        const inner = currentEmission()?.ends.includes(end) ? claimAt(end, undefined) : undefined;
+        const inner = currentEmission()?.ends.includes(link) ? claimAt(link, undefined) : undefined;
         const value = finish(given);
         // An iterator keeps its order, but an Observable that emits later may be running a race.
         const racing = !subscribing && (!inner || inner.holds.some((hold) => hold.message));
@@ -190,12 +189,12 @@ export class Job<T> {
       },
       error: (error: unknown) => conclude = () => this.#fail(error),
       complete: () => {
-        if (!isCutOff() || startedInCut) conclude = () => this.#conclude(true);
+        if (!isCompletingForClose() || startedWhileClosing) conclude = () => this.#conclude(true);
       },
     });
-    const end = endOf(stage);
+    const link = stageLink(stage);
     this.#inner = stage;
-    this.#work.run(() => results.subscribe(stage));
+    this.#call.run(() => results.subscribe(stage));
     subscribing = false;
     stage.add(() => waiting ? void waiting.then(() => conclude()) : conclude());
     if (this.owner.subscriber.closed) stage.unsubscribe();
@@ -206,13 +205,8 @@ export class Job<T> {
     if (!this.claim) return inner?.giveBack();
     const joint = inner && Claim.join([this.claim, inner]);
     this.#emitting = true;
-    emitResult(
-      this.owner.subscriber,
-      this.owner.output,
-      result,
-      joint ?? this.claim,
-      `${this.#results++}${racing ? UNORDERED : ""}`,
-    );
+    const number = `${this.#results++}${racing ? UNORDERED : ""}`;
+    new Emission(this.owner.output, joint ?? this.claim, number).emitResult(result);
     this.#emitting = false;
     joint?.release();
     inner?.release();

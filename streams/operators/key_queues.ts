@@ -7,8 +7,8 @@ export class Item<T> {
   attempt = 1;
   /** When its first attempt began, if that didn't end at once. */
   since = 0;
-  /** The size of the batch that it leads, once it has failed. */
-  leads: number | undefined;
+  /** After a failure, the size of the batch that begins with this item. */
+  retryBatchSize: number | undefined;
   /** How many places in its source's window it accounts for. */
   places = 0;
   /** Gives the value as it was before its first attempt. */
@@ -62,12 +62,12 @@ export class KeyQueues<T> {
     return this.#line.first?.waiting.first;
   }
 
-  /** The next batch. Call `finish` with its queue when it is over. */
-  next(): { queue: KeyQueue<T>; items: Item<T>[] } | undefined {
+  /** The next batch, of `most` items or fewer. Call `finish` with its queue when it is over. */
+  next(most: number): { queue: KeyQueue<T>; items: Item<T>[] } | undefined {
     for (let queue; (queue = this.#line.shift());) {
       const first = queue.waiting.shift();
       const items = first ? [first] : [];
-      const size = first?.leads ?? this.rules.size;
+      const size = Math.min(most, first?.retryBatchSize ?? this.rules.size);
       while (items.length < size && queue.waiting.size > 0) items.push(queue.waiting.shift()!);
       for (const item of items) this.#uncount(item);
       queue.inLine = false;

@@ -26,19 +26,33 @@ export interface HandleOptions<T> {
   backoff?: number | ((attempt: number, error: unknown) => number);
   /**
    * Waits after which a failed delivery comes back to its queue, before it is parked. It spends
-   * them in the broker, and holds no slot meanwhile.
+   * them in the broker, and holds no slot meanwhile. A function gives them for an error, or gives
+   * none to park the delivery at once.
    */
-  retryLater?: readonly number[];
+  retryLater?: readonly number[] | ((error: unknown) => readonly number[] | undefined);
+  /**
+   * After this many messages in a row have been parked, it takes one at a time, with waits that
+   * double up to 30 s, until one succeeds. Default: it never pauses.
+   */
+  pauseAfter?: number;
 }
 
 export function checkHandleOptions<T>(options: HandleOptions<T>): void {
-  const { concurrency, attempts, backoff, timeout, rate, retryLater } = options;
-  checkIntegers({ concurrency, attempts: typeof attempts === "function" ? 1 : attempts }, 1);
+  const { concurrency, attempts, backoff, timeout, rate, retryLater, pauseAfter } = options;
+  checkIntegers({ concurrency, pauseAfter }, 1);
+  if (typeof attempts !== "function") checkIntegers({ attempts }, 1);
   if (typeof backoff !== "function") checkIntegers({ backoff }, 0, MAX_DELAY);
   if (timeout !== Infinity) checkIntegers({ timeout }, 1, MAX_DELAY);
   if (rate !== undefined && !(typeof rate === "number" && rate > 0)) {
     throw invalid(`rate must be a number of calls a second, above 0; got ${rate}.`);
   }
-  if (!Array.isArray(retryLater ?? [])) throw invalid("retryLater must be an array of waits.");
-  retryLater?.forEach((wait) => checkIntegers({ retryLater: wait }, 0, MAX_POSTPONEMENT));
+  if (typeof retryLater !== "function") laterWaits(options, undefined);
+}
+
+/** The waits that `retryLater` gives for an error. */
+export function laterWaits<T>({ retryLater }: HandleOptions<T>, error: unknown): readonly number[] {
+  const waits = (typeof retryLater === "function" ? retryLater(error) : retryLater) ?? [];
+  if (!Array.isArray(waits)) throw invalid("retryLater must be, or give, an array of waits.");
+  waits.forEach((wait) => checkIntegers({ retryLater: wait }, 0, MAX_POSTPONEMENT));
+  return waits;
 }

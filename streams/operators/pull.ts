@@ -1,8 +1,9 @@
-import { emit } from "../flow/emission.ts";
-import { endOf } from "../flow/downstream.ts";
+import { emit } from "../flow/claiming.ts";
+import { linkOf } from "../flow/rxjs_internals.ts";
+import { TrackedObservable } from "../flow/tracked.ts";
 import { DEFAULT_WINDOW, Hold, PrefetchWindow } from "../flow/window.ts";
 import { checkIntegers } from "../support/errors.ts";
-import { Observable, type Subscriber } from "../support/rx.ts";
+import type { Observable, Subscriber } from "../support/rx.ts";
 import { breather } from "../support/time.ts";
 import { isThenable } from "../support/values.ts";
 
@@ -30,7 +31,7 @@ export function pull<T>(
   { prefetch = DEFAULT_WINDOW }: PullOptions = {},
 ): Observable<T> {
   checkIntegers({ prefetch }, 1);
-  return new Observable((subscriber) => {
+  return new TrackedObservable((subscriber) => {
     const iterator = iteratorOf(source);
     let exhausted = false;
     read(iterator, new PrefetchWindow(prefetch), subscriber, () => exhausted = true)
@@ -62,12 +63,12 @@ async function read<T>(
   subscriber: Subscriber<T>,
   onEnd: () => void,
 ): Promise<unknown> {
-  const end = endOf(subscriber);
+  const first = linkOf(subscriber);
   while (!subscriber.closed) {
     const step = iterator.next();
     const { done, value } = isThenable(step) ? await step : step;
     if (done) return onEnd();
-    emit(subscriber, end, value, new Hold(window));
+    emit(first, value, new Hold(window));
     if (!window.hasRoom()) await window.until(window.hasRoom);
     // A source that nothing holds would otherwise starve heartbeats and timers.
     const pause = breather();

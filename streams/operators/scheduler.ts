@@ -5,25 +5,24 @@
 //      └───────────┴───────────────────────────────┘
 //
 // An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
-import { Claim, NONE } from "../flow/claim.ts";
-import { during, type End, endOf, Stage } from "../flow/downstream.ts";
-import { claimAt } from "../flow/emission.ts";
-import {
-  DEFAULT_WINDOW,
-  Hold,
-  type Origin,
-  type PrefetchWindow,
-  type Worker,
-} from "../flow/window.ts";
-import { type Message, remember, settlementOf } from "../message/message.ts";
+import { Claim } from "../flow/claim.ts";
+import { claimAt } from "../flow/claiming.ts";
+import { outsideEmission } from "../flow/emission.ts";
+import type { Link } from "../flow/link.ts";
+import { linkOf, stageLink, subscribeLink } from "../flow/rxjs_internals.ts";
+import { TrackedObservable } from "../flow/tracked.ts";
+import { DEFAULT_WINDOW, type HandlerStatus, Hold } from "../flow/window.ts";
+import type { Origin, PrefetchWindow } from "../flow/window.ts";
+import { type Message, remember } from "../message/message.ts";
 import { hasCode, invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
-import { later, Observable, type OperatorFunction } from "../support/rx.ts";
-import type { Subscriber } from "../support/rx.ts";
+import { later, type Observable, type OperatorFunction, Subscriber } from "../support/rx.ts";
 import { backoffDelay, MAX_DELAY } from "../support/time.ts";
-import { type Handler, Job, type Owner } from "./job.ts";
+import { NONE } from "../support/values.ts";
+import { type Handler, Job, type JobOwner } from "./job.ts";
 import { Item, KeyQueues } from "./key_queues.ts";
-import { checkHandleOptions, type HandleOptions } from "./options.ts";
+import { checkHandleOptions, type HandleOptions, laterWaits } from "./options.ts";
+import { Pause } from "./pause.ts";
 import { Throttle } from "./throttle.ts";
 import { BROKER_TIMEOUT, Watchdog } from "./watchdog.ts";
 
@@ -45,12 +44,14 @@ export function schedule<T, R>(
 ): OperatorFunction<T, R> {
   checkHandleOptions(options);
   return (source) =>
-    new Observable((subscriber) => new Scheduler(subscriber, policy, options).follow(source));
+    new TrackedObservable((subscriber) =>
+      new Scheduler(subscriber, policy, options).follow(source)
+    );
 }
 
-class Scheduler<T> implements Owner<T>, Worker {
-  readonly output: End;
-  #stage = new Stage<T>({
+class Scheduler<T> implements JobOwner<T>, HandlerStatus {
+  readonly output: Link;
+  #stage = new Subscriber<T>({
     next: (value) => this.#receive(value),
     error: (error: unknown) => {
       // A mistake in the pipeline must show at once, however long the accepted work takes.
@@ -59,22 +60,23 @@ class Scheduler<T> implements Owner<T>, Worker {
     },
     complete: () => this.#stop(() => this.subscriber.complete()),
   });
-  #input = endOf(this.#stage);
+  #input: Link;
   #queues: KeyQueues<T>;
   #throttle: Throttle;
+  #pause: Pause;
   /** The jobs that outlasted their handler's return, and the one whose handler is being called. */
   #running = new Set<Job<T>>();
   #calling: Job<T> | undefined;
   #items = 0;
-  #state: "idle" | "pumping" | "throttled" = "idle";
+  #pumpState: "idle" | "pumping" | "throttled" = "idle";
   /** How to end the stream when the work is done, once the source has ended. */
   #end: (() => void) | undefined;
   #watchdog: Watchdog<T>;
   /** The subscription that values last came from, if they come from the broker. */
   #origin: Origin | undefined;
   /** Windows that work went back to. Running any later value of theirs would break the order. */
-  #refused = new WeakSet<PrefetchWindow>();
-  #isRefused = ({ window }: Hold) => window.state !== "open" && this.#refused.has(window);
+  #drainedWindows = new WeakSet<PrefetchWindow>();
+  #mustGoBack = ({ window }: Hold) => window.state !== "open" && this.#drainedWindows.has(window);
   /** How many places the latest value took, as the result of a batch takes many. */
   #placesEach = 1;
 
@@ -84,9 +86,11 @@ class Scheduler<T> implements Owner<T>, Worker {
     readonly options: HandleOptions<T>,
   ) {
     const { size = 1, within = 0 } = policy;
-    this.output = this.#stage.output = endOf(subscriber);
+    this.output = linkOf(subscriber);
+    this.#input = stageLink(this.#stage, this.output);
     this.#queues = new KeyQueues({ ordered: !!options.by, size, within }, () => this.#pump());
-    this.#throttle = new Throttle(options.rate);
+    this.#pause = new Pause(options.pauseAfter);
+    this.#throttle = new Throttle(this.#pause, options.rate);
     this.#watchdog = new Watchdog(this.#running, options.timeout);
   }
 
@@ -97,11 +101,12 @@ class Scheduler<T> implements Owner<T>, Worker {
       this.#throttle.stop();
       this.#interrupt();
     });
-    source.subscribe(this.#stage);
+    subscribeLink(source, this.#input);
   }
 
   get capacity(): number {
     const { concurrency = 1, by } = this.options;
+    if (this.#pause.active) return 1;
     // A free slot while values wait means that they are all of busy keys, so it must look further.
     const further = this.#queues.size * (this.#running.size < concurrency ? 2 : 1);
     return this.#slots + (by ? Math.min(further, this.#lookahead) : 0);
@@ -119,24 +124,32 @@ class Scheduler<T> implements Owner<T>, Worker {
     return Math.min(DEFAULT_WINDOW, Math.floor(BROKER_TIMEOUT / 3 / this.#watchdog.longestCall));
   }
 
-  get stuck(): boolean {
-    return this.#watchdog.stuck;
+  get state(): HandlerStatus["state"] {
+    if (this.#watchdog.stuck) return "stalled";
+    return this.#pause.active ? "paused" : "running";
   }
 
   succeeded(job: Job<T>): void {
     this.#watchdog.succeeded(job);
+    this.#pause.succeeded(this.#origin);
     for (const item of job.items) this.#leave(item).done();
     this.#finish(job, NONE);
   }
 
   failed(job: Job<T>, error: unknown): void {
+    let waits: readonly number[] | undefined;
     try {
       if (this.#retry(job, error)) return;
+      waits = laterWaits(this.options, error);
     } catch (optionError) {
       this.subscriber.error(optionError);
     }
     if (this.subscriber.closed) return this.unfinished(job);
-    for (const item of job.items) this.#fail(item, error, this.options.retryLater);
+    for (const item of job.items) {
+      const comesBack = item.claim.deliveries.some(({ round }) => round < (waits?.length ?? 0));
+      if (item.claim.canPark) this.#pause.failed(!comesBack, error, this.#origin);
+      this.#fail(item, error, waits);
+    }
     this.#finish(job, NONE);
   }
 
@@ -155,16 +168,16 @@ class Scheduler<T> implements Owner<T>, Worker {
   }
 
   #receive(value: T): void {
-    let claim = claimAt(this.#input, settlementOf(value));
-    if (this.policy.latest && !claim.parks) claim = shadowOf(claim);
+    let claim = claimAt(this.#input, value);
+    if (this.policy.latest && !claim.canPark) claim = withoutPlaces(claim);
     const item = new Item(value, claim.countAsHandling(1));
     const { holds } = claim;
     this.#items++;
     for (const { window } of holds) {
-      if (window.origin && !window.workers.has(this)) this.#watch(window);
+      if (window.origin && !window.handlers.has(this)) this.#watch(window);
     }
     const refusal = this.#refusal(item);
-    if (refusal || item.claim.lost || holds.some(this.#isRefused)) {
+    if (refusal || item.claim.lost || holds.some(this.#mustGoBack)) {
       this.#giveBack(item);
       return refusal && this.#stop(() => this.subscriber.error(refusal));
     }
@@ -178,29 +191,36 @@ class Scheduler<T> implements Owner<T>, Worker {
     this.#queues.add(item, key);
     this.#placesEach = holds.length > 1 ? holds.filter((it) => it.window.origin).length || 1 : 1;
     // Once all that a source can have out is waiting here, no more will come to fill a batch.
-    const most = this.policy.size && holds[0] &&
-      Math.min(holds[0].window.size, this.#slots + this.#lookahead);
-    if (most && this.#queues.places >= most) this.#queues.flush();
+    if (this.policy.size && holds[0] && this.#queues.places >= this.#mostFrom(holds[0].window)) {
+      this.#queues.flush();
+    }
     this.#pump();
+  }
+
+  /** A window that sizes itself stops at this handler's capacity. A fixed one goes on until it is full. */
+  #mostFrom({ size, isFixed }: PrefetchWindow): number {
+    return isFixed ? size : Math.min(size, this.#slots + this.#lookahead);
   }
 
   #watch(window: PrefetchWindow): void {
     this.#origin = window.origin;
     this.#watchdog.onBus = true;
-    window.workers.add(this);
+    window.handlers.add(this);
     const watching = window.interrupted.subscribe(() => this.#interrupt());
-    watching.add(() => window.workers.delete(this));
+    watching.add(() => window.handlers.delete(this));
     this.subscriber.add(watching);
   }
 
   #refusal({ claim }: Item<T>): WarrenError | undefined {
-    if (this.policy.latest && claim.parks) {
+    if (this.policy.latest && claim.canPark) {
       return invalid(
         "handleLatest() drops values, so it refuses a Delivery, and what is made of one. " +
           "Use listen(), or put acknowledge() before it.",
       );
     }
-    if (this.#items <= MAX_WAITING || claim.holds.some((hold) => hold.slows)) return undefined;
+    if (this.#items <= MAX_WAITING || claim.holds.some((hold) => hold.slowsSource)) {
+      return undefined;
+    }
     return new WarrenError(
       "BUFFER_FULL",
       `More than ${MAX_WAITING} values are waiting for a handler, from a source that Warren ` +
@@ -210,30 +230,32 @@ class Scheduler<T> implements Owner<T>, Worker {
 
   /** A loop, not recursion, since synchronous handlers finish before `run` returns. */
   #pump(): void {
-    if (this.#state === "pumping") return;
-    if (this.#state === "idle") {
-      this.#state = "pumping";
+    if (this.#pumpState === "pumping") return;
+    if (this.#pumpState === "idle") {
+      this.#pumpState = "pumping";
       const wait = this.#startJobs();
-      this.#state = wait ? "throttled" : "idle";
+      this.#pumpState = wait ? "throttled" : "idle";
       wait?.then(() => {
-        this.#state = "idle";
+        this.#pumpState = "idle";
         this.#pump();
       });
     }
     if (this.#items > 0) return;
     this.#watchdog.rest(this.subscriber.closed);
     if (!this.#end || this.subscriber.closed) return;
-    during(undefined, () => endStream(this.#end!, this.#origin?.report));
+    outsideEmission(() => endStream(this.#end!, this.#origin?.report));
   }
 
   #startJobs(): Promise<unknown> | undefined {
-    while (this.#running.size < (this.options.concurrency ?? 1)) {
+    const { concurrency = 1 } = this.options;
+    while (this.#running.size < (this.#pause.active ? 1 : concurrency)) {
       const { first } = this.#queues;
       const wait = first && this.#throttle.admit(first.claim);
-      const next = wait ? undefined : this.#queues.next();
+      const next = wait ? undefined : this.#queues.next(this.#pause.active ? 1 : Infinity);
       if (!next) return wait;
+      this.#pause.started();
       const job = new Job(this, next.queue, next.items);
-      if (job.claim!.parks || this.options.attempts) {
+      if (job.claim!.canPark || this.options.attempts) {
         for (const item of next.items) item.restore = remember(item.value);
       }
       this.#calling = job;
@@ -249,12 +271,12 @@ class Scheduler<T> implements Owner<T>, Worker {
   #retry(job: Job<T>, error: unknown): boolean {
     const { items, items: [first] } = job;
     const { retryLater, backoff = 200 } = this.options;
-    const { attempts = first.claim.parks && !retryLater ? 3 : 1 } = this.options;
+    const { attempts = first.claim.canPark && !retryLater ? 3 : 1 } = this.options;
     const allowed = typeof attempts === "function" ? attempts(error) : attempts;
     if (items.length > 1 && allowed !== Infinity) {
       first.attempt = 1;
-      first.leads = items.length >> 1;
-      items[first.leads].leads = items.length - first.leads;
+      first.retryBatchSize = items.length >> 1;
+      items[first.retryBatchSize].retryBatchSize = items.length - first.retryBatchSize;
       this.unfinished(job);
       return true;
     }
@@ -267,7 +289,7 @@ class Scheduler<T> implements Owner<T>, Worker {
       ? Math.min(backoff(first.attempt, error), MAX_DELAY)
       : backoffDelay(first.attempt, backoff, 30_000);
     const attempt = first.attempt++;
-    first.leads = items.length;
+    first.retryBatchSize = items.length;
     job.cancelBackoff = later(wait, () => this.unfinished(job));
     reportRetry(first.claim.holds[0], attempt, wait, error);
     return true;
@@ -306,13 +328,13 @@ class Scheduler<T> implements Owner<T>, Worker {
 
   #fail(item: Item<T>, error: unknown, retryLater?: readonly number[]): void {
     if (!this.#leave(item).fail({ error, attempts: item.attempt, retryLater })) {
-      during(undefined, () => this.subscriber.error(error));
+      outsideEmission(() => this.subscriber.error(error));
     }
   }
 
   #giveBack(item: Item<T>): void {
     for (const { window } of item.claim.holds) {
-      if (window.state !== "open") this.#refused.add(window);
+      if (window.state !== "open") this.#drainedWindows.add(window);
     }
     this.#leave(item).giveBack();
   }
@@ -324,13 +346,13 @@ class Scheduler<T> implements Owner<T>, Worker {
 }
 
 /** A claim that takes no place: it slows nothing, but `close()` waits for the handler. */
-function shadowOf(claim: Claim): Claim {
-  const shadow = new Claim(
+function withoutPlaces(claim: Claim): Claim {
+  const placeless = new Claim(
     claim.holds.map(({ window, message }) => Object.assign(new Hold(window, 0), { message })),
   );
-  shadow.path = claim.path;
+  placeless.path = claim.path;
   claim.release();
-  return shadow;
+  return placeless;
 }
 
 function reportRetry(hold: Hold | undefined, attempt: number, wait: number, error: unknown): void {

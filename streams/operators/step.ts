@@ -1,8 +1,9 @@
-import { claimAt, currentEmission } from "../flow/emission.ts";
-import { during, endOf } from "../flow/downstream.ts";
-import { settlementOf } from "../message/message.ts";
+import { claimAt } from "../flow/claiming.ts";
+import { outsideEmission } from "../flow/emission.ts";
+import { linkOf, subscribeLink } from "../flow/rxjs_internals.ts";
+import { TrackedObservable } from "../flow/tracked.ts";
 import { invalid } from "../support/errors.ts";
-import { Observable, type OperatorFunction, Subscriber } from "../support/rx.ts";
+import { type OperatorFunction, Subscriber } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
 
 /** What a step gives for a value whose work ends there. */
@@ -18,32 +19,27 @@ export function step<T, U, R>(
   pass: (value: T, result: U) => R | typeof DROP,
 ): OperatorFunction<T, R> {
   return (source) =>
-    new Observable<R>((subscriber) => {
-      const end = endOf(subscriber);
-      const raise = (error: unknown) => during(undefined, () => subscriber.error(error));
-      // A value that ends here has arrived, as it would have at a handler.
-      const take = (value: T) => {
-        if (currentEmission()?.ends.includes(end)) currentEmission()!.arrivals++;
-        return claimAt(end, settlementOf(value));
-      };
+    new TrackedObservable<R>((subscriber) => {
+      const raise = (error: unknown) => outsideEmission(() => subscriber.error(error));
       const receive = (value: T) => {
         let result: U;
         try {
           result = fn(value);
         } catch (error) {
-          return take(value).fail({ error, attempts: 1 }) || raise(error);
+          return claimAt(link, value).fail({ error, attempts: 1 }) || raise(error);
         }
         if (isThenable(result)) {
           // The fault is the program's, so parking message after message would be no help.
           result.then(undefined, () => {});
-          take(value).giveBack();
+          claimAt(link, value).giveBack();
           return raise(invalid(`${name}() is synchronous, but got a promise. Use handle().`));
         }
         const passed = pass(value, result);
-        if (passed === DROP) take(value).done();
+        if (passed === DROP) claimAt(link, value).done();
         else subscriber.next(passed);
       };
-      source.subscribe(new StepSubscriber(subscriber, receive));
+      const link = linkOf(new StepSubscriber(subscriber, receive));
+      subscribeLink(source, link);
     });
 }
 

@@ -1,6 +1,7 @@
 import type { Claim } from "../flow/claim.ts";
 import { currentEmission } from "../flow/emission.ts";
 import { breather, MAX_DELAY, sleep } from "../support/time.ts";
+import type { Pause } from "./pause.ts";
 
 /** Timers fire late. A call may make up this many milliseconds, or high rates couldn't be reached. */
 const SLACK = 5;
@@ -11,7 +12,7 @@ export class Throttle {
   #nextAt = 0;
   #stopped: AbortController | undefined;
 
-  constructor(rate = Infinity) {
+  constructor(readonly pause: Pause, rate = Infinity) {
     this.#interval = (1000 + SLACK) / rate;
   }
 
@@ -21,12 +22,12 @@ export class Throttle {
     const full = holds.find((hold) => hold.window.overflows > 0)?.window;
     if (full) return full.until(() => full.overflows === 0);
     // The source of a value that is only now being emitted has just asked the same.
-    const pause = holds.length > 0 && currentEmission()?.arrivals !== 1 ? breather() : undefined;
-    if (pause || this.#interval === 0) return pause;
-    const now = performance.now();
-    if (now < this.#nextAt) {
+    const turn = holds.length > 0 && currentEmission()?.arrivals !== 1 ? breather() : undefined;
+    if (turn || (this.#interval === 0 && !this.pause.active)) return turn;
+    const [now, dueAt] = [performance.now(), Math.max(this.#nextAt, this.pause.until)];
+    if (now < dueAt) {
       const { signal } = this.#stopped ??= new AbortController();
-      return sleep(Math.min(this.#nextAt - now, MAX_DELAY), signal);
+      return sleep(Math.min(dueAt - now, MAX_DELAY), signal);
     }
     this.#nextAt = Math.max(this.#nextAt, now - SLACK) + this.#interval;
   }

@@ -5,7 +5,7 @@ import type { Job } from "./job.ts";
 /** RabbitMQ's default consumer timeout. */
 export const BROKER_TIMEOUT = 30 * 60_000;
 /** A handler that has never been slow is stuck after this long. */
-const PATIENCE = 15_000;
+const STUCK_AFTER = 15_000;
 
 /** Times one scheduler's jobs, and fails those that take too long. */
 export class Watchdog<T> {
@@ -18,9 +18,10 @@ export class Watchdog<T> {
   /** `running` is in the order in which the jobs started. */
   constructor(readonly running: Set<Job<T>>, readonly timeout: number | undefined) {}
 
-  /** Whether one value, over all its attempts, has taken much longer than any before. */
+  /** Whether one value, over all its attempts, has taken much longer than any before, and than `timeout`. */
   get stuck(): boolean {
-    const limit = performance.now() - Math.max(PATIENCE, 3 * this.longestCall);
+    const allowed = Number.isFinite(this.timeout) ? this.timeout! : 0;
+    const limit = performance.now() - Math.max(STUCK_AFTER, 3 * this.longestCall, allowed);
     return [...this.running].some(({ items: [{ since }] }) => since > 0 && since < limit);
   }
 

@@ -1,21 +1,19 @@
 // Reads one of RabbitMQ's streams. Each new consumer starts at the offset after the last that came.
 import { type Connection, Session } from "../amqp/connection.ts";
+import { countsOf } from "../amqp/counts.ts";
 import { type Arguments, toArguments } from "../amqp/declarations.ts";
-import { checkSourceOptions, type Inbox, READING, type SourceOptions } from "../consume/inbox.ts";
-import { reader } from "../consume/listen.ts";
-import {
-  type SourceKind,
-  type Subscribing,
-  Subscription,
-  type Wiring,
-} from "../consume/subscription.ts";
+import type { Declared } from "../amqp/topology.ts";
+import { Listener } from "../consume/listen.ts";
+import { type DeliveryChannel, type QueueTraits, READ_ONLY } from "../consume/source.ts";
+import type { SourceOptions } from "../consume/source.ts";
+import type { BrokerSubscription } from "../consume/subscription.ts";
+import type { Hold } from "../flow/window.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { header } from "../message/headers.ts";
 import { envelopeOf, Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { invalid, quote } from "../support/errors.ts";
-import { Observable } from "../support/rx.ts";
-import { sleep } from "../support/time.ts";
+import { within } from "../support/time.ts";
 
 /** Options for reading a stream. */
 export interface ReadOptions extends SourceOptions {
@@ -23,6 +21,15 @@ export interface ReadOptions extends SourceOptions {
   from?: "first" | "next" | number | Date;
   /** Whether to go on with new messages. If not, it completes at the present end. Default: true. */
   follow?: boolean;
+}
+
+export function checkReadOptions({ from = "next" }: ReadOptions): void {
+  const valid = from instanceof Date
+    ? from.getTime() >= 0
+    : Number.isSafeInteger(from) && +from >= 0;
+  if (!valid && from !== "first" && from !== "next") {
+    throw invalid(`from must be "first", "next", an offset or a Date; got ${from}.`);
+  }
 }
 
 /** A message from a stream. */
@@ -35,114 +42,128 @@ function offsetOf({ properties }: RawMessage): number {
   return Number(header(properties.headers, "x-stream-offset"));
 }
 
-export function read<M>(
-  bus: Subscribing,
-  wiring: Wiring,
-  decoder: Decoder,
-  options: ReadOptions,
-): Observable<M> {
-  const { from = "next" } = options;
-  checkSourceOptions(options);
-  const valid = from instanceof Date
-    ? from.getTime() >= 0
-    : Number.isSafeInteger(from) && +from >= 0;
-  if (!valid && from !== "first" && from !== "next") {
-    throw invalid(`from must be "first", "next", an offset or a Date; got ${from}.`);
-  }
-  return new Observable((subscriber) => {
-    new Subscription(
-      bus,
-      wiring,
-      options,
-      subscriber,
-      (owner, inbox) => historian(owner, inbox, decoder, options),
-    );
-  });
-}
-
-function historian(
-  owner: Subscription,
-  inbox: Inbox,
-  decoder: Decoder,
-  options: ReadOptions,
-): SourceKind {
-  const { from = "next", follow = true } = options;
-  const receiver = reader(owner, inbox, decoder, StreamMessage);
+export class StreamReader extends Listener {
+  protected override readonly Message: typeof Message<unknown> = StreamMessage;
+  #from: NonNullable<ReadOptions["from"]>;
+  #follow: boolean;
   /** The offset that should come next, once that is known. */
-  let expected = typeof from === "number" ? from : undefined;
+  #expected: number | undefined;
   /** The offset after the last message to read. */
-  let end = Infinity;
-  const isLast = (raw: RawMessage) => offsetOf(raw) + 1 >= end;
-  // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
-  const checkRetention = async (connection: Connection, wanted: number) => {
-    const first = await probe(connection, owner.wiring.name, "first") ?? 0;
-    if (first <= wanted) return wanted;
-    owner.reportGap(`the stream's retention has dropped offsets ${wanted} to ${first - 1}`);
-    return first;
-  };
+  #end = Infinity;
 
-  return {
-    ...receiver,
-    async open({ name }, { connection }) {
-      if (expected === undefined && follow && from !== "next") return READING;
-      const next = 1 + (await probe(connection, name, "last") ?? -1);
-      // The broker would wait in silence until a stream that was made anew has grown that long.
-      if (expected !== undefined && expected > next + 1) {
-        owner.reportGap(`the stream ends before offset ${expected}, so it has been made anew`);
-        expected = 0;
-      }
-      if (expected !== undefined) expected = await checkRetention(connection, expected);
-      if (owner.state !== "starting") return READING;
-      if (from === "next") expected ??= next;
-      if (follow) return READING;
-      end = next;
-      const start = from instanceof Date
-        ? await probe(connection, name, from) ?? end
-        : expected ?? 0;
-      if (start >= end) inbox.complete();
-      return READING;
-    },
-    arguments: () => startingAt(expected ?? from),
-    arrived(raw) {
-      if (offsetOf(raw) > (expected ?? Infinity)) {
-        checkRetention(owner.attached!.connection, expected!).catch(() => {});
-      } else owner.upToDateAt = new Date();
-      expected = offsetOf(raw) + 1;
-    },
-    accept(raw, body, inlet) {
-      if (isLast(raw)) inbox.remaining = Math.min(inbox.remaining, 1);
-      return receiver.accept(raw, body, inlet);
-    },
-    refuse(raw, error, inlet) {
-      receiver.refuse(raw, error, inlet);
-      if (isLast(raw)) inbox.complete();
-    },
-  };
+  constructor(subscription: BrokerSubscription, decoder: Decoder, options: ReadOptions) {
+    super(subscription, decoder);
+    const { from = "next", follow = true } = options;
+    [this.#from, this.#follow] = [from, follow];
+    if (typeof from === "number") this.#expected = from;
+  }
+
+  override async open({ name }: Declared, { connection }: Session): Promise<QueueTraits> {
+    const [from, { subscription }] = [this.#from, this];
+    if (this.#expected === undefined && this.#follow && from !== "next") return READ_ONLY;
+    const { first, next, atDate } = await offsetsOf(connection, name, from);
+    // The broker would wait in silence until a stream that was made anew has grown that long.
+    if (this.#expected !== undefined && this.#expected > next + 1) {
+      subscription.reportGap(
+        `the stream ends before offset ${this.#expected}, so it has been made anew`,
+      );
+      this.#expected = 0;
+    }
+    if (this.#expected !== undefined) this.#expected = this.#retained(this.#expected, first);
+    if (subscription.state !== "starting") return READ_ONLY;
+    if (from === "next") this.#expected ??= next;
+    if (this.#follow) return READ_ONLY;
+    this.#end = next;
+    if ((from instanceof Date ? atDate : this.#expected ?? 0) >= next) {
+      subscription.inbox.complete();
+    }
+    return READ_ONLY;
+  }
+
+  arguments(): Arguments {
+    return startingAt(this.#expected ?? this.#from);
+  }
+
+  /** RabbitMQ 3 sends whole chunks, so a consumer that is being replaced may overlap with the next. */
+  isRepeat(raw: RawMessage): boolean {
+    const [offset, expected] = [offsetOf(raw), this.#expected];
+    if (expected !== undefined && offset < expected) return true;
+    // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
+    if (expected !== undefined && offset > expected) {
+      const { connection, queue } = this.subscription.attached!;
+      offsetsOf(connection, queue.name).then((it) => this.#retained(expected, it.first), () => {});
+    }
+    this.#expected = offset + 1;
+    return false;
+  }
+
+  rewindTo(raw: RawMessage): void {
+    this.#expected = offsetOf(raw);
+  }
+
+  override accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold {
+    const { inbox } = this.subscription;
+    if (offsetOf(raw) + 1 >= this.#end) inbox.remaining = Math.min(inbox.remaining, 1);
+    const hold = super.accept(raw, body, channel);
+    this.subscription.upToDateAt = (hold.message as Message<unknown>).receivedAt;
+    return hold;
+  }
+
+  override refuse(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
+    super.refuse(raw, error, channel);
+    if (offsetOf(raw) + 1 >= this.#end) this.subscription.inbox.complete();
+  }
+
+  /** `wanted`, or the stream's `first` offset if retention has dropped that one. */
+  #retained(wanted: number, first: number): number {
+    if (first <= wanted) return wanted;
+    this.subscription.reportGap(
+      `the stream's retention has dropped offsets ${wanted} to ${first - 1}`,
+    );
+    return first;
+  }
 }
 
 function startingAt(from: string | number | Date): Arguments {
   return toArguments({ "x-stream-offset": typeof from === "number" ? BigInt(from) : from });
 }
 
-/** AMQP can't ask for the offset of a stream's first or last message, or of a time, so this reads it. */
-async function probe(
+/**
+ * AMQP can't tell that a stream is empty, and its count of messages is seconds old. So a stream is
+ * taken for empty if the count is 0 and no message comes in this many milliseconds.
+ */
+const EMPTY_AFTER = 250;
+/** If the count isn't 0 and no message comes in this long, the subscription tries again. */
+const BROKEN_AFTER = 30_000;
+
+/** AMQP can't ask for a stream's offsets, so this reads its first message and its last chunk. */
+function offsetsOf(
   connection: Connection,
   stream: string,
-  at: string | Date,
-): Promise<number | undefined> {
+  from?: ReadOptions["from"],
+): Promise<{ first: number; next: number; atDate: number }> {
   const session = new Session(connection);
-  let offset: number | undefined;
-  await session.ask(`read stream ${quote(stream)}`, async (channel) => {
-    // "last" starts at the last chunk, which may hold many messages.
-    await channel.prefetch(at === "last" ? 65_535 : 1);
-    await channel.consume(stream, (message) => {
-      if (message && (at === "last" || offset === undefined)) {
-        offset = offsetOf(message as unknown as RawMessage);
-      }
-    }, { arguments: startingAt(at) });
-    // Messages mostly come before the answer to a later request. If none has, it waits a little.
+  return session.ask(`read stream ${quote(stream)}`, async (channel) => {
+    const reachedEnd = Promise.withResolvers<void>();
+    const read = async (at: string | Date, prefetch: number) => {
+      const offsets: number[] = [];
+      await channel.prefetch(prefetch);
+      await channel.consume(stream, (message) => {
+        if (message) offsets.push(offsetOf(message as unknown as RawMessage));
+        if (at === "last") reachedEnd.resolve();
+      }, { arguments: startingAt(at) });
+      return offsets;
+    };
+    const first = await read("first", 1);
+    const atDate = from instanceof Date ? await read(from, 1) : [];
+    // The broker serves a channel's consumers together, so when this one has messages, all do.
+    const last = await read("last", 65_535);
+    const { messageCount = 0 } = await countsOf(connection.shared, stream).catch(() => {}) ?? {};
+    await within(messageCount + first.length > 0 ? BROKEN_AFTER : EMPTY_AFTER, reachedEnd.promise);
+    // The answer comes behind the rest of the chunk.
     await channel.prefetch(1);
-    for (let waited = 0; offset === undefined && waited < 100; waited += 20) await sleep(20);
+    if (last.length === 0 && messageCount > 0) throw new Error("the stream sends nothing");
+    const next = 1 + (last.at(-1) ?? -1);
+    return { first: first[0] ?? 0, next, atDate: atDate[0] ?? next };
   }).finally(() => session.close());
-  return offset;
 }

@@ -1,21 +1,24 @@
-// Request and reply. Replies come by RabbitMQ's direct reply-to, which needs no queue, but reaches
-// only the channel that the request left on. So requests have an outbox and a channel of their own.
+// Request and reply. Replies come by RabbitMQ's direct reply-to, which needs no queue.
+//
+// Replies reach one channel, and are lost if that closes, as it would if the broker refused a request
+// on it. So that channel only listens. Requests go out like any other publish, with its address.
+import { Buffer } from "node:buffer";
 import type { Channel } from "../amqp/connection.ts";
-import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
+import { explain } from "../amqp/refusals.ts";
+import type { BusContext } from "../consume/context.ts";
 import { Claim } from "../flow/claim.ts";
 import { type AsyncCodec, decode } from "../message/codec.ts";
 import { envelopeOf, Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import type { PublishOptions } from "../publish/compose.ts";
-import { supplyChannels } from "../publish/confirms.ts";
 import { newId } from "../publish/ids.ts";
-import { Outbox } from "../publish/outbox.ts";
-import type { Destination } from "../publish/outgoing.ts";
-import { type Publisher, type Publishing, StreamPublisher } from "../publish/publisher.ts";
-import { type PublishRequest, send, type Sending } from "../publish/send.ts";
+import type { Destination, OutgoingMessage } from "../publish/outgoing.ts";
+import { type Publisher, StreamPublisher } from "../publish/publisher.ts";
+import { type PublishRequest, send } from "../publish/send.ts";
 import { checkIntegers, hasCode, invalid, WarrenError } from "../support/errors.ts";
 import { Observable } from "../support/rx.ts";
 import { MAX_DELAY } from "../support/time.ts";
+import { andThen, type MaybePromise } from "../support/values.ts";
 
 /** What can be said of a request whose replies have bodies of type `R`. */
 export interface ReplyOptions<R>
@@ -26,50 +29,54 @@ export interface ReplyOptions<R>
 
 /** Options for `request`. */
 export interface RequestOptions<R> extends ReplyOptions<R> {
-  /** Milliseconds to wait for the reply. Default: 30 000. */
+  /** Milliseconds to wait for the reply. It is also the default `ttl`. Default: 30 000. */
   timeout?: number;
 }
 
 /** Options for `requestAll`. */
 export interface RequestAllOptions<R> extends ReplyOptions<R> {
-  /** Milliseconds for which replies are collected. */
+  /** Milliseconds for which replies are collected. It is also the default `ttl`. */
   within: number;
 }
 
-/** Hears of each reply to one request, and of what ends the wait early. */
+/** Hears of each reply to one request, and of what ends the wait. */
 interface Caller {
   reply(raw: RawMessage): void;
   fail(error: unknown): void;
+  timeUp(): void;
 }
 
 export type Request<T, R> = PublishRequest<T> & { options: ReplyOptions<R> };
 
-const REPLY_TO = "amq.rabbitmq.reply-to";
+/** The name to consume from for direct replies. Each caller's address begins with it too. */
+export const REPLY_TO = "amq.rabbitmq.reply-to";
 
-export class Requester {
-  readonly outbox: Outbox;
-  #sending: Sending;
-  #link: ReconnectingConnection;
-  #callers = new Map<string, Caller>();
-  #started = false;
+const requesters = new WeakMap<BusContext, Requester>();
 
-  constructor(link: ReconnectingConnection, sending: Sending) {
-    this.#link = link;
-    this.outbox = new Outbox(sending.outbox.bufferBytes, sending.outbox.warn);
-    this.#sending = { ...sending, outbox: this.outbox };
-  }
+export function requesterOf(bus: BusContext): Requester {
+  if (!requesters.has(bus)) requesters.set(bus, new Requester(bus));
+  return requesters.get(bus)!;
+}
+
+class Requester {
+  #callers = new Map<string, Pick<Caller, "reply" | "fail">>();
+  #address: MaybePromise<string> | undefined;
+
+  constructor(readonly bus: BusContext) {}
 
   request<T, R>(request: Request<T, R>, timeout = 30_000): Promise<Message<R>> {
     return new Promise((resolve, reject) => {
       checkIntegers({ timeout }, 1, MAX_DELAY);
-      const late = () =>
-        new WarrenError("TIMEOUT", `No reply came from ${request.to.label} within ${timeout} ms.`);
-      const stop = this.#ask(request, timeout, () => reject(late()), {
+      const stop = this.#ask(request, timeout, {
         reply(raw) {
           stop();
           resolve(readReply(request.options.codec, raw));
         },
         fail: reject,
+        timeUp() {
+          const message = `No reply came from ${request.to.label} within ${timeout} ms.`;
+          reject(new WarrenError("TIMEOUT", message));
+        },
       });
     });
   }
@@ -77,35 +84,35 @@ export class Requester {
   requestAll<T, R>(request: Request<T, R>, within: number): Observable<Message<R>> {
     checkIntegers({ within: within ?? NaN }, 1, MAX_DELAY);
     return new Observable((subscriber) => {
-      let turn: Promise<unknown> = Promise.resolve();
-      const complete = () => turn.then(() => subscriber.complete());
-      return this.#ask(request, within, complete, {
+      // Decoding may be asynchronous, so each step waits for the one before.
+      let previous: Promise<unknown> = Promise.resolve();
+      const complete = () => previous.then(() => subscriber.complete());
+      return this.#ask(request, within, {
         reply: (raw) =>
-          turn = turn.then(() => readReply(request.options.codec, raw))
+          previous = previous.then(() => readReply(request.options.codec, raw))
             .then((reply) => subscriber.next(reply), (error) => subscriber.error(error)),
         // If nobody is there to ask, there are no replies.
         fail: (error) => hasCode(error, "UNROUTABLE") ? complete() : subscriber.error(error),
+        timeUp: complete,
       });
     });
   }
 
-  /** Fails the requests that are waiting, and accepts no more. */
-  close(): void {
-    this.outbox.seal();
-    const error = new WarrenError("CLOSED", "The bus closed before a reply came.");
+  /** Fails every request that waits for a reply. */
+  failAll(error: unknown): void {
     for (const caller of [...this.#callers.values()]) caller.fail(error);
-    this.outbox.close(error);
   }
 
-  /** Sends a request, and returns the function that stops listening for replies. */
-  #ask<T, R>(request: Request<T, R>, ms: number, onTime: () => void, caller: Caller): () => void {
-    const { signal } = request.options;
+  /** Sends a request, and returns the function that stops waiting for replies. */
+  #ask<T, R>(request: Request<T, R>, ms: number, caller: Caller): () => void {
+    const { signal, ttl = ms } = request.options;
     const correlationId = newId();
-    const timer = setTimeout(() => (stop(), onTime()), ms);
+    let sent: OutgoingMessage | undefined;
+    const timer = setTimeout(() => (stop(), caller.timeUp()), ms);
     const stop = () => {
       clearTimeout(timer);
       signal?.removeEventListener("abort", abort);
-      if (this.#callers.delete(correlationId) && sent) this.outbox.finish(sent, "withdrawn");
+      if (this.#callers.delete(correlationId) && sent) this.bus.outbox.finish(sent, "withdrawn");
     };
     const fail = (error: unknown) => {
       if (!this.#callers.has(correlationId)) return;
@@ -114,41 +121,65 @@ export class Requester {
     };
     const abort = () =>
       fail(new WarrenError("ABORTED", "Stopped waiting for a reply.", signal!.reason));
-    this.#callers.set(correlationId, { reply: caller.reply, fail });
-    signal?.addEventListener("abort", abort);
-
-    if (!this.#started) supplyChannels(this.#link, this.outbox, (channel) => this.#listen(channel));
-    this.#started = true;
-    const options = { ...request.options, replyTo: REPLY_TO, correlationId, mandatory: true };
-    const cannot = signal?.aborted || (!this.#link.current && !this.#link.signal.aborted);
-    const sent = cannot
-      ? undefined
-      : send(this.#sending, { ...request, options }, new Claim([]), (error) => {
+    const sendWith = (replyTo: string) => {
+      if (!this.#callers.has(correlationId)) return;
+      const options = { ...request.options, ttl, replyTo, correlationId, mandatory: true };
+      sent = send(this.bus, { ...request, options }, new Claim([]), (error) => {
         if (error) queueMicrotask(() => fail(error));
       });
+      sent.counted = false;
+    };
+    this.#callers.set(correlationId, { reply: caller.reply, fail });
+    signal?.addEventListener("abort", abort);
     if (signal?.aborted) abort();
-    else if (cannot) fail(lost());
+    else andThen(this.#address ??= this.#listen(), sendWith)?.catch(fail);
     return stop;
   }
 
-  #listen(channel: Channel): Promise<unknown> {
-    // Later, so that a request which the broker refused gets the broker's reason first.
-    channel.on("close", () => {
-      const waiting = [...this.#callers.values()];
-      setTimeout(() => waiting.forEach((caller) => caller.fail(lost())));
-    });
-    return channel.consume(REPLY_TO, (message) => {
-      const raw = message as unknown as RawMessage | null;
-      if (raw) this.#callers.get(raw.properties.correlationId!)?.reply(raw);
-    }, { noAck: true });
+  /** Opens the channel for replies, and gives its address. */
+  async #listen(): Promise<string> {
+    const { current, signal } = this.bus.publishing;
+    try {
+      if (signal.aborted) throw new WarrenError("CLOSED", "Cannot request: the bus is closed.");
+      const channel = await (current?.channel() ?? Promise.reject(lost()));
+      await channel.consume(REPLY_TO, (message) => this.#receive(message as never), {
+        noAck: true,
+      });
+      const address = await addressOf(channel);
+      channel.on("close", () => {
+        this.#address = undefined;
+        this.failAll(lost());
+      });
+      return this.#address = address;
+    } catch (error) {
+      await Promise.resolve();
+      this.#address = undefined;
+      const refusal = explain(error, "listen for replies");
+      throw refusal instanceof WarrenError ? refusal : lost();
+    }
+  }
+
+  #receive(raw: RawMessage | null): void {
+    const id = raw?.properties.correlationId;
+    if (id !== undefined) return this.#callers.get(id)?.reply(raw!);
+    this.bus.warnOnce(
+      "A reply came with no correlation id, so it was dropped. The responder must copy the " +
+        "request's correlationId, as replier() does.",
+    );
   }
 }
 
+/** The broker writes a channel's address into what it publishes, so an unroutable message brings it back. */
+function addressOf(channel: Channel): Promise<string> {
+  return new Promise((resolve, reject) => {
+    channel.once("return", ({ properties }) => resolve(properties.replyTo));
+    channel.once("error", reject).once("close", reject);
+    channel.publish("", newId(), Buffer.alloc(0), { replyTo: REPLY_TO, mandatory: true });
+  });
+}
+
 function lost(): WarrenError {
-  return new WarrenError(
-    "UNREACHABLE",
-    "The connection, or the channel for replies, was lost, so no reply can come.",
-  );
+  return new WarrenError("UNREACHABLE", "The connection was lost, so no reply can come.");
 }
 
 async function readReply<R>(
@@ -158,21 +189,23 @@ async function readReply<R>(
   return new Message(await decode(codec, raw), { raw, codec });
 }
 
-/** A caller's queue is neither declared nor missed: if the caller has left, the broker drops the reply. */
-const CALLERS: Destination = {
+/** The way to whoever waits at an address. If that caller has left, the broker drops the reply. */
+export const CALLERS: Destination = {
   id: "replies",
   name: "",
   label: "the caller",
   exchange: "",
   skipsRoutingCheck: true,
+  routesByKey: () => true,
   declare: () => Promise.resolve(),
   prepare(reply) {
-    reply.retryOnNack = false;
+    // A queue that is being deleted refuses once. One that is full must not hold the request for ever.
+    reply.retryOnNack = reply.refusals === 0;
     reply.properties.replyTo = undefined;
   },
 };
 
-export function replier<R>(bus: Publishing, codec: AsyncCodec<R> | undefined): Publisher<R> {
+export function replier<R>(bus: BusContext, codec: AsyncCodec<R> | undefined): Publisher<R> {
   return new StreamPublisher<R>(bus, (value, { holds, path }) => {
     const requests = !path ? [] : holds.flatMap((hold) => hold.message ?? []);
     const request = (requests[0] ?? (envelopeOf(value) && value)) as Message<unknown> | undefined;

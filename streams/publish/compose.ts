@@ -105,7 +105,8 @@ export function compose<T>(
       headers: codec && old.headers?.has("compression") ? uncompressed(headers!) : headers,
       contentType: options.contentType ?? (codec ? codec.contentType : old.contentType),
       contentEncoding: options.contentEncoding ?? (codec ? encodingOf(codec) : old.contentEncoding),
-      correlationId: options.correlationId ?? old.correlationId,
+      correlationId: options.correlationId ??
+        (envelope ? old.correlationId : correlationIdOf(claim)),
       replyTo: options.replyTo ?? old.replyTo,
       type: options.type ?? old.type,
       appId: options.appId ?? old.appId,
@@ -114,6 +115,14 @@ export function compose<T>(
       expiration: options.ttl?.toString(),
     },
   }));
+}
+
+/** A handler's result keeps the correlation id of its input, if all of its inputs agree. */
+function correlationIdOf({ holds, path }: Claim): string | undefined {
+  if (!path) return undefined;
+  const ids = holds.flatMap(({ message }) => envelopeOf(message) ?? [])
+    .map(({ raw }) => raw.properties.correlationId);
+  return ids.every((id) => id === ids[0]) ? ids[0] : undefined;
 }
 
 /** Celery and kombu take a body for text unless it is marked as binary. */

@@ -7,27 +7,25 @@ import { asBuffer } from "../message/bytes.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { backoffDelay, sleep } from "../support/time.ts";
-import type { Outbox, Wire } from "./outbox.ts";
+import type { Outbox, PublishChannel } from "./outbox.ts";
 import type { Destination, OutgoingMessage } from "./outgoing.ts";
 
-/** Keeps `outbox` supplied with a channel, which `setUp` sees first, until the bus is closed. */
+/** Keeps `outbox` supplied with a channel until the bus is closed. */
 export async function supplyChannels(
   link: ReconnectingConnection,
   outbox: Outbox,
-  setUp?: (channel: Channel) => Promise<unknown>,
 ): Promise<void> {
   for (let failures = 0; !link.signal.aborted;) {
     try {
       const connection = await link.connection(link.signal);
       const channel = await connection.channel({ confirm: true });
       const closed = closing(channel);
-      await setUp?.(channel);
-      const wire = new ConfirmChannel(connection, channel, outbox);
+      const confirms = new ConfirmChannel(connection, channel, outbox);
       failures = 0;
       channel.on("close", () => outbox.disconnect());
-      outbox.connect(wire);
+      outbox.connect(confirms);
       const error = await closed;
-      outbox.takeBack(wire.unconfirmed, explain(error, "publish"));
+      outbox.takeBack(confirms.unconfirmed, explain(error, "publish"));
     } catch (error) {
       if (++failures === 4 && error instanceof WarrenError) {
         outbox.warn(`Still trying to open a channel for publishing. ${messageOf(error)}`);
@@ -38,7 +36,7 @@ export async function supplyChannels(
 }
 
 /** One publishing channel: matches the broker's confirms and returns to the messages sent on it. */
-class ConfirmChannel implements Wire {
+class ConfirmChannel implements PublishChannel {
   #connection: Connection;
   #writer: PublishWriter;
   #outbox: Outbox;

@@ -2,16 +2,9 @@
 import type { Hold } from "../flow/window.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { copyHeaders, originOf, type RawMessage, withOrigin } from "../message/raw.ts";
-import { quote, WarrenError } from "../support/errors.ts";
-import { MAX_DELAY } from "../support/time.ts";
 import { newId } from "./ids.ts";
 import type { Outbox } from "./outbox.ts";
 import { type Destination, OutgoingMessage, type Payload } from "./outgoing.ts";
-
-/** The way to one queue, through the default exchange. */
-export function toQueue(name: string, id: string, declare: Destination["declare"]): Destination {
-  return { id, name, label: `queue ${quote(name)}`, exchange: "", queue: name, declare };
-}
 
 /** A copy of `raw` for one queue alone. Of the `changes` to its headers, `undefined` removes one. */
 export function copyFor(queue: string, raw: RawMessage, changes: MessageHeaders): Payload {
@@ -25,7 +18,7 @@ export function copyFor(queue: string, raw: RawMessage, changes: MessageHeaders)
 }
 
 /** A copy that takes the original's place in the same queue, and so keeps its history. */
-export function renewalOf(queue: string, raw: RawMessage): Payload {
+export function rotatedCopy(queue: string, raw: RawMessage): Payload {
   const { exchange, key } = originOf(raw);
   const { CC, ...kept } = Object.fromEntries(raw.properties.headers ?? []);
   const headers = new Map(
@@ -45,40 +38,13 @@ export function sendCopy(
   outbox: Outbox,
   to: Destination,
   copy: Payload,
-  { hold, delay = 0 }: { hold?: Hold; delay?: number } = {},
+  { hold, delay = 0, signal }: { hold?: Hold; delay?: number; signal?: AbortSignal } = {},
 ): Promise<void> {
   return new Promise((resolve, reject) => {
     const message = new OutgoingMessage(to, (error) => error ? reject(error) : resolve());
-    message.internal = true;
-    message.retryOnNack = false;
+    message.counted = message.retryOnNack = false;
     message.dueAt = performance.now() + delay;
+    message.signal = signal;
     outbox.add(message, copy, hold && [hold]);
-  });
-}
-
-/** An alarm stops a connection only after it has published once, so this tries twice. */
-export async function obstacleToPublishing(
-  outbox: Outbox,
-  patience = MAX_DELAY,
-): Promise<WarrenError | undefined> {
-  return await sendNowhere(outbox, patience) ?? await sendNowhere(outbox, patience);
-}
-
-function sendNowhere(outbox: Outbox, patience: number): Promise<WarrenError | undefined> {
-  const to = {
-    ...toQueue("", "nowhere", () => Promise.resolve()),
-    queue: undefined,
-    skipsRoutingCheck: true,
-  };
-  const silence = "The broker confirms no publish, as happens during an alarm.";
-  return new Promise((resolve) => {
-    const giveUp = () => outbox.finish(probe, new WarrenError("REJECTED", silence));
-    const probe = new OutgoingMessage(to, (error) => {
-      clearTimeout(timer);
-      resolve(error as WarrenError | undefined);
-    });
-    probe.internal = true;
-    outbox.add(probe, { key: newId(), content: new Uint8Array(), properties: {} });
-    const timer = setTimeout(giveUp, patience);
   });
 }

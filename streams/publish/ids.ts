@@ -1,8 +1,8 @@
-import process from "node:process";
 import { type Claim, UNORDERED } from "../flow/claim.ts";
 import type { PrefetchWindow } from "../flow/window.ts";
 import { Settlement } from "../flow/settlement.ts";
 import type { Message } from "../message/message.ts";
+import { sha256 } from "../support/values.ts";
 
 const prefix = `${crypto.randomUUID().replaceAll("-", "").slice(-20)}-`;
 let count = 0;
@@ -21,7 +21,7 @@ const listeners = new WeakMap<PrefetchWindow, string>();
  * Where Warren can't be sure what it was made from, a new id is safer than one that could clash.
  */
 export function derivedId(
-  { holds, owed, path }: Claim,
+  { holds, path }: Claim,
   address: string,
   content: Uint8Array,
 ): string {
@@ -31,12 +31,10 @@ export function derivedId(
   for (const hold of causes) {
     const { window } = hold;
     const { id, key } = hold.message as Message<unknown>;
-    if (!id || (hold instanceof Settlement && !owed.includes(hold))) return newId();
+    if (!id) return newId();
     if (!(hold instanceof Settlement) && !listeners.has(window)) listeners.set(window, newId());
     parts.push(listeners.get(window) ?? window.origin?.name ?? "", id, key);
   }
-  // Loaded on first use, since it takes a fifth of a script's start.
-  const { hash } = process.getBuiltinModule("node:crypto");
-  if (path.includes(UNORDERED)) parts.push(hash("sha256", content));
-  return hash("sha256", parts.join("\0")).slice(0, 32);
+  if (path.includes(UNORDERED)) parts.push(sha256(content));
+  return sha256(parts.join("\0")).slice(0, 32);
 }

@@ -10,18 +10,22 @@ import type { MaybePromise } from "../support/values.ts";
 import type { Destination, OutgoingMessage, Payload } from "./outgoing.ts";
 
 /** A channel that messages can be sent on. It reports back through `answered` and `takeBack`. */
-export interface Wire {
+export interface PublishChannel {
   declare(destination: Destination): Promise<unknown>;
   /** Throws if the message can't be put in a frame. */
   send(message: OutgoingMessage): void;
 }
 
-/** The messages that wait for one destination. Trouble there doesn't hold up the other routes. */
+/**
+ * The messages that wait for one destination. Trouble there doesn't hold up the other routes. A key
+ * that a full queue refuses gets a route of its own until its messages have gone, for the same reason.
+ */
 interface Route {
+  id: string;
   to: Destination;
   messages: Set<OutgoingMessage>;
   /** Messages with a later serial need the destination to be declared first. */
-  clearedUpTo: number;
+  declaredUpTo: number;
   declaredAt: number;
   paused: boolean;
   failures: number;
@@ -41,7 +45,7 @@ export class Outbox extends Watch {
   #serial = 0;
   #routes = new Map<string, Route>();
   #busyRoutes = new Set<Route>();
-  #wire: Wire | undefined;
+  #channel: PublishChannel | undefined;
   #inFlight = 0;
   #sentAlone = false;
   #sealed = false;
@@ -63,16 +67,23 @@ export class Outbox extends Watch {
         .then(() => this.pump());
     }
     if (this.#sealed) throw new WarrenError("CLOSED", "Cannot publish: the bus is closed.");
+    if (message.signal?.aborted) throw aborted(message);
     if (!(payload instanceof Promise)) this.#charge(message, payload, holds);
+    message.signal?.addEventListener(
+      "abort",
+      message.onAbort = () => this.finish(message, aborted(message)),
+    );
     message.serial = ++this.#serial;
     this.#messages.add(message);
     const route = this.#routeTo(message.to);
-    if (message.to.trustFor && performance.now() - route.declaredAt > message.to.trustFor) {
-      if (!route.paused) route.clearedUpTo = Math.min(route.clearedUpTo, message.serial - 1);
+    if (
+      message.to.redeclareAfter && performance.now() - route.declaredAt > message.to.redeclareAfter
+    ) {
+      if (!route.paused) route.declaredUpTo = Math.min(route.declaredUpTo, message.serial - 1);
     }
-    const clear = this.#busyRoutes.size === 0 && message.serial <= route.clearedUpTo;
+    const clear = this.#busyRoutes.size === 0 && message.serial <= route.declaredUpTo;
     if (clear && message.size > 0 && this.#fits(message)) return this.#send(message);
-    this.#enqueue(message);
+    this.#enqueue(message, route);
     this.pump();
   }
 
@@ -112,7 +123,12 @@ export class Outbox extends Watch {
   /** Ends a message's journey, wherever it is. Only the first call counts. */
   finish(message: OutgoingMessage, error?: unknown): void {
     if (!this.#messages.delete(message)) return;
-    if (error) this.#routes.get(message.to.id)?.messages.delete(message);
+    if (error) {
+      for (const id of [message.to.id, keyRouteId(message)]) {
+        this.#routes.get(id)?.messages.delete(message);
+      }
+    }
+    message.signal?.removeEventListener("abort", message.onAbort!);
     this.#discharge(message);
     message.onFinish(error, message);
     this.check();
@@ -122,7 +138,7 @@ export class Outbox extends Watch {
   redeclare(names: string[]): void {
     for (const route of this.#routes.values()) {
       if (names.includes(route.to.name)) {
-        route.clearedUpTo = Math.min(route.clearedUpTo, this.#serial);
+        route.declaredUpTo = Math.min(route.declaredUpTo, this.#serial);
       }
     }
   }
@@ -131,26 +147,33 @@ export class Outbox extends Watch {
   pump(): void {
     for (const route of this.#busyRoutes) {
       for (const message of route.messages) {
-        if (!this.#wire) return;
-        if (!route.paused && message.serial > route.clearedUpTo) this.#declare(route, this.#wire);
+        if (!this.#channel) return;
+        if (!route.paused && message.serial > route.declaredUpTo) {
+          this.#declare(route, this.#channel);
+        }
         if (route.paused || message.size === 0) break;
-        if (!this.#fits(message)) return;
+        const keyRoute = this.#busyRoutes.size > 1 && this.#routes.get(keyRouteId(message));
+        const moves = keyRoute && keyRoute !== route;
+        if (!moves && !this.#fits(message)) return;
         route.messages.delete(message);
-        this.#send(message);
+        if (moves) this.#enqueue(message, keyRoute);
+        else this.#send(message);
       }
-      if (route.messages.size === 0 && !route.paused) this.#busyRoutes.delete(route);
+      if (route.messages.size > 0 || route.paused) continue;
+      this.#busyRoutes.delete(route);
+      if (route.id !== route.to.id) this.#routes.delete(route.id);
     }
   }
 
-  connect(wire: Wire): void {
-    this.#wire = wire;
+  connect(channel: PublishChannel): void {
+    this.#channel = channel;
     this.pump();
   }
 
   disconnect(): void {
-    this.#wire = undefined;
+    this.#channel = undefined;
     this.#inFlight = 0;
-    for (const route of this.#routes.values()) route.clearedUpTo = 0;
+    for (const route of this.#routes.values()) route.declaredUpTo = 0;
   }
 
   /** The broker confirmed or refused a message. */
@@ -168,14 +191,16 @@ export class Outbox extends Watch {
     } else if (!accepted || (!routed && to.queue !== undefined)) {
       // A work queue that returns a message has been deleted. Declaring it again mends that.
       message.alone = true;
-      const route = this.#enqueue(message);
+      const byKey = this.#routeTo(to).to.routesByKey?.();
+      const route = this.#routeTo(to, byKey ? keyRouteId(message) : to.id);
+      this.#enqueue(message, route);
       if (!route.paused) this.#rest(route, ++message.refusals, refusal);
     } else if (!routed && message.mandatory) {
       const cause = `No queue is bound to ${to.label} for key ${quote(message.key)}.`;
       this.finish(message, new WarrenError("UNROUTABLE", cause));
     } else {
-      if (!message.internal) this.counts.published++;
-      if (!routed) this.counts.unrouted++;
+      if (message.counted) this.counts.published++;
+      if (message.counted && !routed) this.counts.unrouted++;
       this.finish(message);
     }
   }
@@ -191,7 +216,10 @@ export class Outbox extends Watch {
       message.alone ||= blamed;
       if (!this.#messages.has(message)) this.#discharge(message);
       else if (blamed && messages.length === 1) this.finish(message, error);
-      else this.#enqueue(message);
+      else {this.#enqueue(
+          message,
+          this.#routes.get(keyRouteId(message)) ?? this.#routeTo(message.to),
+        );}
     }
   }
 
@@ -218,7 +246,7 @@ export class Outbox extends Watch {
   #send(message: OutgoingMessage): void {
     try {
       message.to.prepare?.(message);
-      this.#wire!.send(message);
+      this.#channel!.send(message);
       this.#inFlight++;
       message.inFlight = true;
       this.#sentAlone = message.alone;
@@ -229,36 +257,35 @@ export class Outbox extends Watch {
     }
   }
 
-  #routeTo(to: Destination): Route {
-    let route = this.#routes.get(to.id);
-    if (route) return route;
+  #routeTo(to: Destination, id: string = to.id): Route {
+    const known = this.#routes.get(id);
+    if (known) return known;
     if (this.#routes.size >= MAX_IDLE_ROUTES + this.#busyRoutes.size) {
-      this.#routes = new Map([...this.#busyRoutes].map((busy) => [busy.to.id, busy]));
+      this.#routes = new Map([...this.#busyRoutes].map((busy) => [busy.id, busy]));
     }
-    route = { to, messages: new Set(), clearedUpTo: 0, declaredAt: 0, paused: false, failures: 0 };
-    this.#routes.set(to.id, route);
+    const messages = new Set<OutgoingMessage>();
+    const route = { id, to, messages, declaredUpTo: 0, declaredAt: 0, paused: false, failures: 0 };
+    this.#routes.set(id, route);
     return route;
   }
 
-  #enqueue(message: OutgoingMessage): Route {
-    const route = this.#routeTo(message.to);
+  #enqueue(message: OutgoingMessage, route: Route): void {
     route.messages.add(message);
     this.#busyRoutes.add(route);
-    return route;
   }
 
-  async #declare(route: Route, wire: Wire): Promise<void> {
+  async #declare(route: Route, channel: PublishChannel): Promise<void> {
     route.paused = true;
     // Whatever happens meanwhile that calls for another declaration lowers this again.
-    route.clearedUpTo = Infinity;
+    route.declaredUpTo = Infinity;
     try {
-      await wire.declare(route.to);
+      await channel.declare(route.to);
       route.failures = 0;
       route.declaredAt = performance.now();
       // Every resend comes by here, so this is where messages get back in order.
       route.messages = new Set([...route.messages].sort((a, b) => a.serial - b.serial));
     } catch (error) {
-      route.clearedUpTo = 0;
+      route.declaredUpTo = 0;
       if (!(error instanceof WarrenError)) {
         return this.#rest(route, ++route.failures, messageOf(error));
       }
@@ -272,8 +299,17 @@ export class Outbox extends Watch {
     route.paused = true;
     if (failures === 4) this.warn(`Still trying to publish to ${route.to.label}: ${reason}.`);
     await sleep(backoffDelay(failures), this.#closed.signal);
-    route.clearedUpTo = 0;
+    route.declaredUpTo = 0;
     route.paused = false;
     this.pump();
   }
+}
+
+function keyRouteId({ to, key }: OutgoingMessage): string {
+  return `${to.id}\0${key}`;
+}
+
+function aborted({ to, signal }: OutgoingMessage): WarrenError {
+  const message = `Stopped waiting for ${to.label} to confirm a message.`;
+  return new WarrenError("ABORTED", message, signal!.reason);
 }

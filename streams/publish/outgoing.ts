@@ -1,6 +1,7 @@
 import type { Session } from "../amqp/connection.ts";
 import type { PrefetchWindow } from "../flow/window.ts";
 import type { RawProperties } from "../message/properties.ts";
+import { quote } from "../support/errors.ts";
 
 /** An exchange or a work queue, as the outbox sees it. */
 export interface Destination {
@@ -11,16 +12,23 @@ export interface Destination {
   label: string;
   exchange: string;
   queue?: string;
-  /** Whether to send with no word of whether a queue took the message. */
+  /** Whether it is a topic or direct exchange, so that each key may reach other queues. */
+  routesByKey?(): boolean;
+  /** Whether to send without `mandatory`, and so not learn whether a queue took the message. */
   skipsRoutingCheck?: boolean;
   /** Where the messages end up, if this is only a stop on their way. */
   final?: Destination;
-  /** For how many milliseconds a declaration is trusted, if nothing would tell of a deletion. */
-  trustFor?: number;
+  /** After how many milliseconds to declare it again, if nothing would tell of a deletion. */
+  redeclareAfter?: number;
   /** Makes sure that it exists, and that this bus's subscriptions to it are bound. */
   declare(session: Session): Promise<unknown>;
   /** Makes last changes, each time that a message is sent. */
   prepare?(message: OutgoingMessage): void;
+}
+
+/** The way to one queue, through the default exchange. */
+export function toQueue(name: string, id: string, declare: Destination["declare"]): Destination {
+  return { id, name, label: `queue ${quote(name)}`, exchange: "", queue: name, declare };
 }
 
 export interface Payload {
@@ -47,14 +55,17 @@ export class OutgoingMessage implements Payload {
   mandatory = false;
   /** Whether it is sent again for as long as the broker refuses it. */
   retryOnNack = true;
-  /** Whether it is Warren's own copy of a message, which the statistics leave out. */
-  internal = false;
+  /** Whether `stats().published` counts it. Requests and Warren's own copies aren't counted. */
+  counted = true;
+  /** Withdraws it. If it has been sent already, it may still arrive. */
+  signal: AbortSignal | undefined;
   /** When its delay is over, on the clock of `performance.now()`. */
   dueAt = 0;
   routed = true;
 
   // The outbox's own notes.
   serial = 0;
+  onAbort: (() => void) | undefined;
   refusals = 0;
   inFlight = false;
   /** It is suspected of being refused, so it travels with no other. */

@@ -1,13 +1,14 @@
 import type { Claim } from "../flow/claim.ts";
-import { claimAt, claimOutOfLine, currentEmission } from "../flow/emission.ts";
-import { during, type End, endOf, Stage } from "../flow/downstream.ts";
+import { claimAt, claimOnTheSide } from "../flow/claiming.ts";
+import { currentEmission, outsideEmission } from "../flow/emission.ts";
+import type { Link } from "../flow/link.ts";
+import { stageLink } from "../flow/rxjs_internals.ts";
 import type { MessageHeaders } from "../message/headers.ts";
-import { type Message, settlementOf } from "../message/message.ts";
-import type { Report } from "../support/events.ts";
-import type { Observer } from "../support/rx.ts";
+import type { Message } from "../message/message.ts";
+import { type Observer, Subscriber } from "../support/rx.ts";
 import type { SendOptions } from "./compose.ts";
 import type { OutgoingMessage } from "./outgoing.ts";
-import { conclude, type PublishRequest, send, type Sending } from "./send.ts";
+import { conclude, type PublishContext, type PublishRequest, send } from "./send.ts";
 
 /** Options for every message of a stream. */
 export interface PublisherOptions<T> extends SendOptions {
@@ -41,30 +42,23 @@ export interface Publisher<T> extends Observer<T | Message<T>> {
   unsubscribe(): void;
 }
 
-/** What a publisher needs of a bus. */
-export interface Publishing extends Sending {
-  report: Report;
-  /** Those that `close()` must detach. */
-  publishers: Set<{ unsubscribe(): void }>;
-}
-
 /** Tells what to send for a value, if anything. A throw is that value's failure. */
-type Plan<T> = (value: T | Message<T>, claimed: Claim) => PublishRequest<T> | undefined;
+type Plan<T> = (value: T | Message<T>, claim: Claim) => PublishRequest<T> | undefined;
 
 /** It is a `Subscriber` because a plain Observer has no way to unsubscribe from its source. */
-export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publisher<T> {
+export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Publisher<T> {
   #done = Promise.withResolvers<PublisherTotals>();
   readonly done: Promise<PublisherTotals> = this.#done.promise;
-  #bus: Publishing;
+  #bus: PublishContext;
   #plan: Plan<T>;
-  #input: End = endOf(this);
+  #input: Link = stageLink(this);
   #totals = { published: 0, unrouted: 0 };
   #pending = 0;
   #subscribed = false;
   #completed = false;
   #failure: { error: unknown } | undefined;
 
-  constructor(bus: Publishing, plan: Plan<T>) {
+  constructor(bus: PublishContext, plan: Plan<T>) {
     super();
     this.#bus = bus;
     this.#plan = plan;
@@ -76,18 +70,17 @@ export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publish
   }
 
   /** A source adds its teardown here when it is subscribed to. */
-  override add(teardown: Parameters<Stage<T>["add"]>[0]): void {
+  override add(teardown: Parameters<Subscriber<T>["add"]>[0]): void {
     this.#subscribed = true;
     super.add(teardown);
   }
 
   override next(value: T | Message<T>): void {
     if (this.#completed) this.#warnOfReuse();
-    const own = settlementOf(value);
     // Fed by hand, as in tap(publisher), it has no stream that would hear of a failure.
-    const inLine = this.#subscribed || currentEmission()?.ends.includes(this.#input);
-    const claimed = inLine ? claimAt(this.#input, own) : claimOutOfLine(own, false, true);
-    if (this.closed) return claimed.giveBack();
+    const inLine = this.#subscribed || currentEmission()?.feeds(this.#input);
+    const claim = inLine ? claimAt(this.#input, value) : claimOnTheSide(value, { parks: true });
+    if (this.closed) return claim.giveBack();
     this.#pending++;
     const onFinish = (error: unknown, message?: OutgoingMessage) => {
       this.#pending--;
@@ -95,16 +88,16 @@ export class StreamPublisher<T> extends Stage<T | Message<T>> implements Publish
         this.#totals.published++;
         if (!message.routed) this.#totals.unrouted++;
       }
-      if (!conclude(claimed, error)) during(undefined, () => this.error(error));
+      if (!conclude(claim, error)) outsideEmission(() => this.error(error));
       this.#conclude();
     };
-    let order: PublishRequest<T> | undefined;
+    let request: PublishRequest<T> | undefined;
     try {
-      order = this.#plan(value, claimed);
+      request = this.#plan(value, claim);
     } catch (error) {
       return onFinish(error || new Error(`The key, id or headers function threw ${error}.`));
     }
-    if (order) send(this.#bus, order, claimed, onFinish);
+    if (request) send(this.#bus, request, claim, onFinish);
     else onFinish(undefined);
   }
 

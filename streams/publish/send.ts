@@ -1,10 +1,11 @@
 import type { Claim } from "../flow/claim.ts";
-import { claimOutOfLine } from "../flow/emission.ts";
+import { claimOnTheSide } from "../flow/claiming.ts";
 import type { AsyncCodec } from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
-import { envelopeOf, type Message, settlementOf } from "../message/message.ts";
+import { envelopeOf, type Message } from "../message/message.ts";
 import type { Server, Tracer } from "../message/tracer.ts";
-import { hasCode, WarrenError } from "../support/errors.ts";
+import { hasCode } from "../support/errors.ts";
+import type { Report } from "../support/events.ts";
 import { andThen } from "../support/values.ts";
 import { checkSendOptions, compose, type PublishOptions } from "./compose.ts";
 import type { Outbox } from "./outbox.ts";
@@ -18,9 +19,12 @@ export interface Receipt {
   routed: boolean;
 }
 
-/** What sending needs of a bus. */
-export interface Sending {
+/** What publishing needs of a bus. */
+export interface PublishContext {
   outbox: Outbox;
+  report: Report;
+  /** The publishers that `close()` must detach from their sources. */
+  publishers: Set<{ unsubscribe(): void }>;
   tracer?: Tracer;
   server(): Server;
 }
@@ -35,9 +39,9 @@ export interface PublishRequest<T> {
 
 /** Hands a value to the outbox. It never throws: `onFinish` hears of every failure. */
 export function send<T>(
-  { outbox, tracer, server }: Sending,
+  { outbox, tracer, server }: PublishContext,
   { to, codec, value, options }: PublishRequest<T>,
-  claimed: Claim,
+  claim: Claim,
   onFinish: OnFinish,
 ): OutgoingMessage {
   let endSpan: ((error: unknown) => void) | undefined;
@@ -47,13 +51,14 @@ export function send<T>(
   };
   const message = new OutgoingMessage(to, finish);
   message.mandatory = options.mandatory ?? false;
+  message.signal = options.signal;
   if (options.delay) message.dueAt = performance.now() + options.delay;
   const final = to.final ?? to;
   const trace = (payload: Payload) => {
     const { key, content, properties } = payload;
     const headers: MessageHeaders = {};
     // What a handler publishes by itself belongs under whatever span is active there.
-    const cause = (claimed.path && claimed.holds[0]?.message) || (envelopeOf(value) && value);
+    const cause = (claim.path && claim.holds[0]?.message) || (envelopeOf(value) && value);
     endSpan = tracer!.publish({
       server: server(),
       destination: final.name,
@@ -69,8 +74,8 @@ export function send<T>(
     return payload;
   };
   try {
-    const payload = compose(final, codec, value, options, claimed);
-    outbox.add(message, tracer ? andThen(payload, trace) : payload, claimed.holds);
+    const payload = compose(final, codec, value, options, claim);
+    outbox.add(message, tracer ? andThen(payload, trace) : payload, claim.holds);
   } catch (error) {
     finish(error, message);
   }
@@ -78,44 +83,24 @@ export function send<T>(
 }
 
 /** Settles a claim by how its publish ended. Returns false if the caller must raise the error. */
-export function conclude(claimed: Claim, error: unknown): boolean {
-  if (!error) claimed.done();
+export function conclude(claim: Claim, error: unknown): boolean {
+  if (!error) claim.done();
   // These say nothing against the message.
-  else if (hasCode(error, "CLOSED", "UNCONFIRMED")) claimed.giveBack(true);
-  else if (hasCode(error, "ABORTED")) claimed.giveBack(false);
-  else return claimed.fail({ error, attempts: 1 });
+  else if (hasCode(error, "CLOSED", "UNCONFIRMED")) claim.giveBack(true);
+  else if (hasCode(error, "ABORTED")) claim.giveBack(false);
+  else return claim.fail({ error, attempts: 1 });
   return !error;
 }
 
 /** Sends one value, and resolves on the confirm. */
-export function publish<T>(sending: Sending, order: PublishRequest<T>): Promise<Receipt> {
-  const { to, value, options: { signal } } = order;
-  const claimed = claimOutOfLine(settlementOf(value));
-  const aborted = () =>
-    new WarrenError(
-      "ABORTED",
-      `Stopped waiting for ${to.label} to confirm a message.`,
-      signal!.reason,
-    );
+export function publish<T>(bus: PublishContext, request: PublishRequest<T>): Promise<Receipt> {
   return new Promise((resolve, reject) => {
-    const abort = () => sending.outbox.finish(sent, aborted());
-    const onFinish = (error: unknown, message?: OutgoingMessage) => {
-      signal?.removeEventListener("abort", abort);
-      if (error) {
-        // Later, since the emission that this is part of may not be over.
-        queueMicrotask(() => conclude(claimed, error));
-        return reject(error);
-      }
-      claimed.done();
-      resolve({ id: message!.properties.messageId!, routed: message!.routed });
-    };
-    try {
-      if (signal?.aborted) throw aborted();
-      checkSendOptions(order.options);
-    } catch (error) {
-      return onFinish(error);
-    }
-    signal?.addEventListener("abort", abort);
-    const sent = send(sending, order, claimed, onFinish);
+    checkSendOptions(request.options);
+    const claim = claimOnTheSide(request.value);
+    send(bus, request, claim, (error, { properties, routed }) => {
+      conclude(claim, error);
+      if (error) reject(error);
+      else resolve({ id: properties.messageId!, routed });
+    });
   });
 }

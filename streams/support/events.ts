@@ -1,4 +1,5 @@
-import { messageOf } from "./errors.ts";
+import { clearTimeout, setTimeout } from "node:timers";
+import { messageOf, quote } from "./errors.ts";
 import { Subject } from "./rx.ts";
 
 /** Something that happened on the bus. Each has a `message` that is fit for a log. */
@@ -14,35 +15,49 @@ export type BusEvent =
     | { type: "skipped"; exchange: string; id: string | undefined; error: unknown }
     | { type: "retrying"; source: string; id: string | undefined; attempt: number; error: unknown }
     | { type: "parked"; queue: string; id: string; reason: string }
+    | { type: "paused"; source: string; error: unknown }
+    | { type: "resumed"; source: string }
     | { type: "stalled"; queue: string }
     | { type: "warning" }
   );
 
 export type Report = (event: BusEvent) => void;
 
+/** After an event is printed, others of its kind are only counted for this many milliseconds. */
 const QUIET_PERIOD = 5000;
 
 /** Sends events to their subscribers or, while there are none, to the console. */
 export class Reporter {
   readonly events: Subject<BusEvent> = new Subject();
-  #warned = new Map<string, { at: number; omitted: number }>();
+  /** For each kind of event that is being counted, the count and the way to end its quiet period. */
+  #quiet = new Map<string, { omitted: number; end(): void }>();
 
   report(event: BusEvent): void {
-    if (this.events.observed) this.events.next(event);
-    else this.#warn(event);
+    if (this.events.observed) return this.events.next(event);
+    const { type, message } = event;
+    const source = "queue" in event ? event.queue : "source" in event ? event.source : "";
+    const kind = `${type} events${source && ` of ${quote(source)}`}`;
+    const counting = this.#quiet.get(kind);
+    if (counting) return void counting.omitted++;
+    warn(message);
+    const end = () => {
+      clearTimeout(timer);
+      this.#quiet.delete(kind);
+      if (period.omitted > 0) warn(`Left out ${period.omitted} more ${kind}.`);
+    };
+    const [period, timer] = [{ omitted: 0, end }, setTimeout(end, QUIET_PERIOD).unref()];
+    this.#quiet.set(kind, period);
   }
 
-  #warn(event: BusEvent): void {
-    const { type, message } = event;
-    const topic = `${type} ${"queue" in event ? event.queue : "source" in event && event.source}`;
-    const last = this.#warned.get(topic);
-    if (last && performance.now() - last.at < QUIET_PERIOD) return void last.omitted++;
-    this.#warned.set(topic, { at: performance.now(), omitted: 0 });
-    // Reasons can quote a body, which must not drive the terminal.
-    const line = message.replace(/[\p{Cc}\u2028\u2029]+/gu, " ");
-    const omitted = last?.omitted ? ` (and ${last.omitted} more ${type} events)` : "";
-    console.warn("%s", `Warren: ${line}${omitted}`);
+  close(): void {
+    for (const period of this.#quiet.values()) period.end();
+    endStream(() => this.events.complete(), () => {});
   }
+}
+
+function warn(message: string): void {
+  // A reason can quote a body, which must not drive the terminal.
+  console.warn("%s", `Warren: ${message.replace(/[\p{Cc}\u2028\u2029]+/gu, " ")}`);
 }
 
 /** Ends a user's stream. RxJS rethrows what a `finalize` throws, which must not stop Warren. */

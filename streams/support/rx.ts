@@ -15,6 +15,8 @@ export type Observable<T> = rx.Observable<T>;
 /** @internal */
 export type Observer<T> = rx.Observer<T>;
 /** @internal */
+export type Operator<T, R> = rx.Operator<T, R>;
+/** @internal */
 export type OperatorFunction<T, R> = rx.OperatorFunction<T, R>;
 /** @internal */
 export type Subscription = rx.Subscription;

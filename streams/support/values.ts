@@ -1,7 +1,17 @@
-// Questions about values that users hand over.
+// Small helpers for values.
+import process from "node:process";
 
 /** A value that is ready, or a promise of one. Waiting only for a real promise keeps order cheap. */
 export type MaybePromise<T> = T | Promise<T>;
+
+/** An empty array that is shared, to spare an allocation for each message. Never change it. */
+export const NONE: never[] = [];
+
+/** The items of both arrays, each once. It is `items` itself if that has all of `more` already. */
+export function union<T>(items: T[], more: T[]): T[] {
+  if (more.length === 0 || (more.length === 1 && items.includes(more[0]))) return items;
+  return [...new Set(items.concat(more))];
+}
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
@@ -27,6 +37,20 @@ export function explaining<T>(
   } catch (error) {
     throw explain(error);
   }
+}
+
+/** The method by which `console.log` and a notebook show an object. */
+export const INSPECT: unique symbol = Symbol.for("nodejs.util.inspect.custom");
+
+/** An object as `console.log` should show it, such as `Queue { name: "jobs" }`. */
+export function describe(kind: string, fields: Record<string, string>): string {
+  const shown = Object.entries(fields).map(([name, it]) => `${name}: ${JSON.stringify(it)}`);
+  return `${kind} { ${shown.join(", ")} }`;
+}
+
+export function sha256(data: string | Uint8Array): string {
+  // Loaded on first use, since importing it takes a fifth of a script's start.
+  return process.getBuiltinModule("node:crypto").hash("sha256", data);
 }
 
 export function isPlainObject(value: unknown): value is Record<string, unknown> {

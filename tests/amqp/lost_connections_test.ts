@@ -29,7 +29,9 @@ for (const step of STEPS) {
     const cut = proxy.cutAt(step);
     const bus = await open({}, proxy.url);
     const news = bus.fanout(unique("news"));
-    const got = collect(news.consume(unique("q"), { prefetch: 5 }).pipe(handle((m) => m.body)));
+    // The window grows for the handler, which cancels the first consumer.
+    const work = handle((m) => m.body, { concurrency: 5 });
+    const got = collect(news.consume(unique("q")).pipe(work));
     await fill(news, numbers(20));
     await until(() => new Set(got).size === 20);
     await bus.close();
@@ -241,7 +243,8 @@ Deno.test("with no subscriber to events, trouble goes to the console, rate-limit
   } finally {
     console.warn = warn;
   }
-  assert.equal(lines.length, 1);
+  assert.equal(lines.length, 2);
+  assert.match(lines[1], /^Warren: Left out 19 more parked events of "work/);
   assert.match(lines[0], /^Warren: Parked message .*: "bad\\n\\u001b\[2Jbody"$/);
 });
 

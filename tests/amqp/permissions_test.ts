@@ -107,7 +107,7 @@ Deno.test("forbidden parking is reported, holds up nothing, and succeeds once al
   }
   await until(() => bus.saw("stalled").length === 2 && bus.stats().acknowledged === 2);
   for (const { message } of bus.saw("stalled")) {
-    assert.match(message, /Cannot park.*stays unacknowledged.*permissions/);
+    assert.match(message, /can't be parked.*stays unacknowledged.*permissions/);
   }
   assert.equal(bus.stats().parked, 0);
 

@@ -1,26 +1,26 @@
 import assert from "node:assert/strict";
 import * as fc from "fast-check";
 import { keyMatcher } from "../../streams/amqp/declarations.ts";
-import { MAX_WEIGHT, MAX_WINDOW, nextSize } from "../../streams/consume/sizing.ts";
+import { MAX_WINDOW, MAX_WINDOW_BYTES, nextSize } from "../../streams/consume/sizing.ts";
 
 const RUNS = { seed: 1, numRuns: 1000 };
 
 const powers = (min, max) => fc.double({ min, max, noNaN: true }).map((power) => 10 ** power);
 const sizes = fc.integer({ min: 1, max: MAX_WINDOW });
 const loads = fc.record({
-  appetite: fc.nat(500),
+  capacity: fc.nat(500),
   rate: fc.option(powers(-6, 3), { nil: undefined }),
   awaiting: fc.nat(300),
   roundTrip: powers(-1, 2.5),
-  weight: powers(0, 8.2),
-  recallable: fc.boolean(),
+  messageBytes: powers(0, 8.2),
+  canHandBack: fc.boolean(),
 });
 const services = fc.record({
   concurrency: fc.integer({ min: 1, max: 64 }),
   duration: powers(-2, 5),
   roundTrip: powers(-1, 2.5),
-  weight: powers(1, 7),
-  recallable: fc.constant(true),
+  messageBytes: powers(1, 7),
+  canHandBack: fc.constant(true),
 });
 
 /** How many messages a millisecond get through a window, each taking a call and a round trip. */
@@ -33,18 +33,20 @@ function settle(size, service) {
   const steps = [size];
   while (true) {
     const rate = throughput(size, service);
-    const next = nextSize(size, { ...service, appetite: service.concurrency, awaiting: 0, rate });
+    const next = nextSize(size, { ...service, capacity: service.concurrency, awaiting: 0, rate });
     if (next === size) return steps;
     assert.ok(steps.push(size = next) <= 12, `It never settles: ${steps}`);
   }
 }
 
-Deno.test("a window is a whole number that the broker takes, and never grows past its weight", () => {
+Deno.test("a window is a whole number that the broker takes, and never grows past its bound on bytes", () => {
   fc.assert(
     fc.property(sizes, loads, (size, load) => {
       const next = nextSize(size, load);
       assert.ok(Number.isInteger(next) && next >= 1 && next <= 2 * MAX_WINDOW);
-      assert.ok(next === 1 || next * load.weight <= (next > size ? 1 : 1.5) * MAX_WEIGHT);
+      assert.ok(
+        next === 1 || next * load.messageBytes <= (next > size ? 1 : 1.5) * MAX_WINDOW_BYTES,
+      );
     }),
     RUNS,
   );
@@ -54,8 +56,8 @@ Deno.test("a window grows at once to what its handlers can take, and otherwise b
   fc.assert(
     fc.property(sizes, loads, (size, load) => {
       const next = nextSize(size, load);
-      assert.ok(next >= Math.min(load.appetite, Math.floor(MAX_WEIGHT / load.weight)));
-      assert.ok(next <= Math.max(load.appetite, 128 * size));
+      assert.ok(next >= Math.min(load.capacity, Math.floor(MAX_WINDOW_BYTES / load.messageBytes)));
+      assert.ok(next <= Math.max(load.capacity, 128 * size));
     }),
     RUNS,
   );
@@ -65,7 +67,10 @@ Deno.test("from any size, a window settles where its handlers don't go hungry", 
   fc.assert(
     fc.property(sizes, services, (start, service) => {
       const size = settle(start, service).at(-1);
-      const most = Math.max(1, Math.min(MAX_WINDOW, Math.floor(MAX_WEIGHT / service.weight)));
+      const most = Math.max(
+        1,
+        Math.min(MAX_WINDOW, Math.floor(MAX_WINDOW_BYTES / service.messageBytes)),
+      );
       assert.ok(throughput(size, service) >= 0.66 * throughput(most, service));
     }),
     RUNS,
@@ -76,7 +81,7 @@ Deno.test("slow jobs are fetched no further ahead than there are handlers for th
   fc.assert(
     fc.property(services, (service) => {
       const duration = service.concurrency * (101 + 8 * service.roundTrip);
-      const size = settle(1, { ...service, duration, weight: 100 }).at(-1);
+      const size = settle(1, { ...service, duration, messageBytes: 100 }).at(-1);
       assert.equal(size, service.concurrency);
     }),
     RUNS,

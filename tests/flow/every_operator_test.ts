@@ -3,10 +3,12 @@ import { Buffer } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as rx from "rxjs";
 import * as legacy from "rxjs/operators";
+import * as secondRx from "second-rxjs";
 import { handle } from "@warren/rx";
 import { open, otherClient, unique } from "../support/broker.ts";
 import { drain, drainParked, forever, observe } from "../support/fates.ts";
 import { until } from "../support/helpers.ts";
+import { handWritten } from "../support/operators.ts";
 import { NOT_PIPEABLE, PAUSE, REPLACING, STOCK_OPERATORS } from "../support/stock_operators.ts";
 
 const BODIES = ["a", "b", "c"];
@@ -82,6 +84,10 @@ Deno.test.afterAll(async () => {
   for (const name of NAMES) await other.deleteQueue(queueFor(name));
 });
 
+Deno.test("the second RxJS is another copy", () => {
+  assert.notEqual(secondRx.Observable, rx.Observable);
+});
+
 Deno.test("the list of stock operators has every pipeable one that RxJS exports", () => {
   const functionsOf = (module) =>
     Object.keys(module).filter((name) => /^[a-z]/.test(name) && typeof module[name] === "function");
@@ -92,32 +98,47 @@ Deno.test("the list of stock operators has every pipeable one that RxJS exports"
   assert.deepEqual(NAMES.toSorted(), [...pipeable].sort());
 });
 
-Deno.test("no stock operator before a handler that never finishes loses a message", async () => {
-  await assertNoneLost(NAMES, (source, operator) => source.pipe(operator(), handle(forever)));
-});
+/** What else is in the chain, on both sides of the operator. */
+const COMPANY = {
+  "": () => [],
+  ", with hand-written ones in the chain": () => [handWritten],
+  ", with a second RxJS in the chain": () => [secondRx.share(), secondRx.tap(() => {})],
+};
 
-Deno.test("with any stock operator before a handler, only what it handled is acknowledged", async () => {
-  const shapes = await assertNoneLost(
-    TRACEABLE,
-    (source, operator, done) => source.pipe(operator(), handle(noteIn(done))),
-  );
-  assertAcknowledged(shapes, ["delay", "finalize", "mergeWith", "share", "takeUntil", "tap"]);
-});
+for (const [also, company] of Object.entries(COMPANY)) {
+  const around = (operator) => [...company(), operator, ...company()];
 
-Deno.test("no stock operator between a handler and one that never finishes loses a message", async () => {
-  await assertNoneLost(
-    NAMES,
-    (source, operator) => source.pipe(handle(result), operator(), handle(forever)),
-  );
-});
+  Deno.test(`no stock operator before a handler that never finishes loses a message${also}`, async () => {
+    await assertNoneLost(
+      NAMES,
+      (source, operator) => source.pipe(...around(operator()), handle(forever)),
+    );
+  });
 
-Deno.test("with any stock operator after a handler, only what reached the end is acknowledged", async () => {
-  const shapes = await assertNoneLost(
-    TRACEABLE,
-    (source, operator, done) => source.pipe(handle(result), operator(), rx.tap(noteIn(done))),
-  );
-  assertAcknowledged(shapes, ["catchError", "map", "mergeWith", "retry", "scan", "share", "tap"]);
-});
+  Deno.test(`with any stock operator before a handler, only what it handled is acknowledged${also}`, async () => {
+    const shapes = await assertNoneLost(
+      TRACEABLE,
+      (source, operator, done) => source.pipe(...around(operator()), handle(noteIn(done))),
+    );
+    assertAcknowledged(shapes, ["delay", "finalize", "mergeWith", "share", "takeUntil", "tap"]);
+  });
+
+  Deno.test(`no stock operator between a handler and one that never finishes loses a message${also}`, async () => {
+    await assertNoneLost(
+      NAMES,
+      (source, operator) => source.pipe(handle(result), ...around(operator()), handle(forever)),
+    );
+  });
+
+  Deno.test(`with any stock operator after a handler, only what reached the end is acknowledged${also}`, async () => {
+    const shapes = await assertNoneLost(
+      TRACEABLE,
+      (source, operator, done) =>
+        source.pipe(handle(result), ...around(operator()), rx.tap(noteIn(done))),
+    );
+    assertAcknowledged(shapes, ["catchError", "map", "mergeWith", "retry", "scan", "share", "tap"]);
+  });
+}
 
 Deno.test("no stock operator inside a handler loses a message that it didn't drop", async () => {
   const shapes = await assertNoneLost(NAMES, (source, operator, done) => {

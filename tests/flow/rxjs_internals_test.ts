@@ -1,49 +1,57 @@
 // Warren reads RxJS's internals in one file. These notice if a release of RxJS changes them.
 import assert from "node:assert/strict";
-import { delay, filter, firstValueFrom, map, Observable, share, Subject } from "rxjs";
-import { during, endOf, Stage, Trail } from "../../streams/flow/downstream.ts";
+import * as rx from "rxjs";
+import * as secondRx from "second-rxjs";
+import { Claim } from "../../streams/flow/claim.ts";
+import { Emission } from "../../streams/flow/emission.ts";
+import { linkOf } from "../../streams/flow/rxjs_internals.ts";
+import { TrackedObservable } from "../../streams/flow/tracked.ts";
 
 /** Subscribes as `finish` says, emits one value, and gives what was seen of it. */
 function trace(finish) {
   let subscriber;
-  finish(new Observable((given) => void (subscriber = given)));
-  const trail = new Trail(endOf(subscriber));
-  during(trail, () => subscriber.next("value"));
+  finish(new TrackedObservable((given) => void (subscriber = given)));
+  const emission = new Emission(linkOf(subscriber), new Claim([]));
+  emission.emitFromSource("value");
   subscriber.unsubscribe();
-  return trail;
+  return emission;
 }
 
 function fail() {
   throw new Error("bug");
 }
 
-Deno.test("a value is seen to arrive only if the operators pass it on at once", () => {
-  const arrivals = (operator) => trace((it) => it.pipe(map(String), operator).subscribe()).arrivals;
-  assert.deepEqual([map(String), filter(() => false), delay(1)].map(arrivals), [1, 0, 0]);
-});
-
-Deno.test("a throw is seen in an operator and in forEach, and leaving early is no throw", () => {
-  const ignore = { error() {} };
-  assert.equal(trace((it) => it.pipe(map(fail)).subscribe(ignore)).thrown.error.message, "bug");
-  assert.match(trace((it) => it.forEach(fail).catch(() => {})).thrown.error.message, /forEach/);
-  assert.equal(trace((it) => firstValueFrom(it)).thrown, undefined);
-});
-
-Deno.test("the stages behind share() are found, and Subject is left as it was", () => {
-  const { next } = Subject.prototype;
-  const stage = () => new Stage({ next() {}, error() {}, complete() {} });
-  const trail = trace((source) => {
-    const shared = source.pipe(share());
-    shared.subscribe(stage());
-    shared.pipe(map(String)).subscribe(stage());
+for (
+  const [copy, { delay, filter, firstValueFrom, map, share }] of Object.entries({ rx, secondRx })
+) {
+  Deno.test(`with ${copy}, a value arrives only if the operators pass it on at once`, () => {
+    const traces = [map(String), filter(() => false), delay(1)]
+      .map((operator) => trace((it) => it.pipe(operator).subscribe()));
+    assert.deepEqual(traces.map((it) => it.arrivals), [1, 0, 0]);
+    assert.deepEqual(traces.map((it) => it.first.canKeep()), [false, false, true]);
   });
-  assert.deepEqual([trail.arrivals, trail.ends[0].hasStage], [2, true]);
-  assert.equal(Subject.prototype.next, next);
-});
+
+  Deno.test(`with ${copy}, a throw is seen in an operator and in forEach, and leaving is no throw`, () => {
+    const ignore = { error() {} };
+    assert.equal(trace((it) => it.pipe(map(fail)).subscribe(ignore)).thrown.error.message, "bug");
+    assert.equal(trace((it) => it.forEach(fail).catch(() => {})).thrown.error.message, "bug");
+    const { thrown, arrivals } = trace((it) => firstValueFrom(it));
+    assert.deepEqual([thrown, arrivals], [undefined, 1]);
+  });
+
+  Deno.test(`with ${copy}, the branches of share() are found`, () => {
+    const { arrivals, ends } = trace((source) => {
+      const shared = source.pipe(share());
+      shared.subscribe();
+      shared.pipe(map(String)).subscribe();
+    });
+    assert.deepEqual([arrivals, ends.length], [2, 2]);
+  });
+}
 
 Deno.test("nothing is seen to arrive along a chain that isn't built as expected", () => {
-  const foreign = { next() {}, error() {}, complete() {} };
-  const trail = new Trail(endOf(foreign));
-  during(trail, () => foreign.next("value"));
-  assert.equal(trail.arrivals, 0);
+  const foreign = { next() {}, error() {}, complete() {}, add() {}, closed: false };
+  const emission = new Emission(linkOf(foreign), new Claim([]));
+  emission.emitFromSource("value");
+  assert.equal(emission.arrivals, 0);
 });

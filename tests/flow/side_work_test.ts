@@ -87,7 +87,8 @@ Deno.test("handlers that finish after their subscriber has left give back, and b
   const queue = await queueOf(bus, numbers(4));
   const [restart, slowly] = [new BehaviorSubject(0), gate()];
   const work = handle((m) => slowly.then(() => m.body), { concurrency: 4 });
-  using run = observe(restart.pipe(switchMap(() => queue.consume().pipe(work)), retry()));
+  const results = restart.pipe(switchMap(() => queue.consume().pipe(work)), retry());
+  using run = observe(results, { complete: false });
   await until(() => bus.stats().received === 4);
   restart.next(1);
   slowly.open();

@@ -85,15 +85,14 @@ for (const [place, [trunk, branch]] of Object.entries(DYING_BRANCHES)) {
   });
 }
 
-Deno.test("a share() branch that reaches its handler too late is reported", async () => {
+Deno.test("a delivery that a timer brings to a handler after it was settled is reported", async () => {
   await using bus = await open(HASTY);
-  const queue = await queueOf(bus, ["order"]);
-  const shared = queue.consume().pipe(share());
-  using _prompt = observe(shared.pipe(handle(() => {})));
-  using _late = observe(shared.pipe(delay(50), handle(() => {})));
+  const [queue, side] = [await queueOf(bus, ["order"]), new Subject()];
+  using _late = observe(side.pipe(handle(() => {})));
+  using _prompt = observe(queue.consume().pipe(handle((m) => void setTimeout(() => side.next(m)))));
   const event = await until(() => bus.saw("stalled")[0]);
   assert.equal(event.queue, queue.name);
-  assert.match(event.message, /share\(\)/);
+  assert.match(event.message, /after it was settled/);
 });
 
 Deno.test("unsubscribing while a void handler works keeps the message for the next handler", async () => {

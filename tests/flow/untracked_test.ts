@@ -33,7 +33,8 @@ for (const [name, operators] of Object.entries(KEEPING)) {
     await settledOrEnded(bus, run);
     await assertLeft(bus, queue, { queued: numbers(3) });
     assert.deepEqual([run.error?.name, run.error?.code], ["WarrenError", "UNTRACKED"]);
-    assert.match(run.error.message, /acknowledge\(\)/);
+    const drops = name === "filter" || name === "withLatestFrom";
+    assert.match(run.error.message, drops ? /where\(\)/ : /acknowledge\(\)/);
   });
 }
 

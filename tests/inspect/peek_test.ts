@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
+import { setTimeout as sleep } from "node:timers/promises";
 import { json } from "@warren/rx";
 import { open, otherClient, unique } from "../support/broker.ts";
 import { bodies, depthBecomes, fill, numbers, rejects } from "../support/helpers.ts";
-import { takeFrom } from "../support/helpers.ts";
+import { takeFrom, until } from "../support/helpers.ts";
 import { drain, fillForeign, fillParked, isOnBroker, QUORUM } from "../support/queues.ts";
 
 const ownQueues = {
@@ -122,13 +123,46 @@ Deno.test("looking at a mistyped name says that it is missing, and creates nothi
   assert.deepEqual([await queue.exists(), await exchange.exists()], [true, true]);
 });
 
-Deno.test("peeking past a queue's delivery limit costs no message and no place", async () => {
+Deno.test("peeking past a queue's delivery limit parks what was looked at, and loses nothing", async () => {
   await using bus = await open();
   const queue = bus.queue(unique("work"), { deliveryLimit: 100 });
   await fill(queue, numbers(5));
-  for (const _ of numbers(110)) assert.deepEqual(bodies(await queue.peek({ limit: 2 })), [0, 1]);
-  assert.deepEqual(bodies(await takeFrom(queue, 5)), numbers(5));
-  assert.deepEqual(await queue.parked(), []);
+  for (const _ of numbers(101)) assert.deepEqual(bodies(await queue.peek({ limit: 2 })), [0, 1]);
+  await depthBecomes(bus.queue(`${queue.name}.parked`), 2);
+  assert.deepEqual(bodies(await queue.parked()), [0, 1]);
+  assert.deepEqual(bodies(await takeFrom(queue, 3)), [2, 3, 4]);
+});
+
+Deno.test("a message that is peeked at again and again still expires", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("work"));
+  await queue.publish("short-lived", { ttl: 500 });
+  assert.equal((await queue.peek()).length, 1);
+  await until(async () => (await sleep(150), (await queue.peek()).length === 0), 5000);
+  assert.equal((await until(async () => (await queue.parked())[0])).reason, "expired");
+});
+
+Deno.test("force looks at another team's quorum queue, and uses one delivery of what it shows", async () => {
+  await using bus = await open(), owner = await otherClient();
+  const queue = bus.queue(unique("theirs"));
+  await fillForeign(owner, queue.name, numbers(50), QUORUM);
+  await rejects(queue.peek(), "REJECTED", /force: true.*--force.*one delivery of each message/);
+  assert.deepEqual(bodies(await queue.peek({ limit: 40, force: true })), numbers(40));
+  const left = await takeFrom(queue, 50);
+  assert.deepEqual(bodies(left), numbers(50));
+  const counts = left.map((m) => m.headers["x-delivery-count"] ?? 0);
+  assert.deepEqual(counts, numbers(50).map((n) => Number(n < 40)));
+});
+
+Deno.test("forced looks past a queue's delivery limit lose no message and no place", async () => {
+  await using bus = await open(), owner = await otherClient();
+  const queue = bus.queue(unique("theirs"));
+  const args = { ...QUORUM.arguments, "x-delivery-limit": 2 };
+  await fillForeign(owner, queue.name, numbers(9), { arguments: args });
+  for (const _ of numbers(7)) {
+    assert.deepEqual(bodies(await queue.peek({ limit: 3, force: true })), [0, 1, 2]);
+  }
+  assert.deepEqual(await drain(owner, queue.name), numbers(9));
 });
 
 Deno.test("peeking at a queue whose delivery limit is small is refused, with the reason", async () => {

@@ -178,15 +178,16 @@ Deno.test("under a delivery limit, looking at a parked queue of version 0.1.0 co
   }
 });
 
-Deno.test("under a policy's delivery limit, peeking leaves Warren's queue as it was", async () => {
+Deno.test("under a policy's delivery limit, peeking parks at worst, and loses nothing", async () => {
   await using bus = await connect();
   const queue = bus.queue(unique("limit5"));
   await fill(queue, numbers(6));
-  for (const look of numbers(8, 1)) {
+  for (const look of numbers(6, 1)) {
     assert.deepEqual(bodies(await queue.peek({ limit: 3 })), numbers(3), `look ${look}`);
   }
-  await depthBecomes(queue, 6);
-  assert.deepEqual(bodies(await takeFrom(queue, 6)), numbers(6));
+  await depthBecomes(bus.queue(`${queue.name}.parked`), 3);
+  assert.deepEqual(bodies(await queue.parked()), numbers(3));
+  assert.deepEqual(bodies(await takeFrom(queue, 3)), numbers(3, 3));
 });
 
 Deno.test("a full parked queue refuses, and the message stays in its own queue", async () => {

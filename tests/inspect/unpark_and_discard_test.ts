@@ -130,18 +130,15 @@ function hesitant() {
 }
 
 Deno.test("delete keeps a parked queue whose messages another bus is looking at", async () => {
-  await using tap = await startWiretap(port);
-  await using looker = await open(), bus = await open({}, tap.url);
+  await using looker = await open(), bus = await open();
   const { fetched, resume, codec } = hesitant();
   const name = unique("work");
   await fillParked(looker, looker.queue(name), ["bad"]);
   const look = looker.queue(name, { codec }).parked();
   await fetched;
   const deleted = bus.queue(name).delete();
-  const sent = (method, word) => tap.sentOf(method).some(({ fields }) => fields.includes(word));
-  await until(() => sent("queue.declare", ".#look") || sent("queue.delete", ".parked"));
-  resume.open();
-  await Promise.all([look, deleted]);
+  await deleted.finally(resume.open);
+  await look;
   assert.deepEqual(bodies(await bus.queue(name).parked()), ["bad"]);
 });
 

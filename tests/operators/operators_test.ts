@@ -88,26 +88,6 @@ Deno.test("where that drops 99% of a long queue leaves it empty", async () => {
   assert.deepEqual(bus.seen, []);
 });
 
-Deno.test("stock filter loses nothing, and stalled names where()", async () => {
-  const bus = await open();
-  const queue = await filledQueue(bus, numbers(100));
-  queue.consume({ prefetch: 10 }).pipe(filter((m) => m.body === 0), handle(() => {})).subscribe();
-  await until(() => bus.saw("stalled").length > 0);
-  await leaves(bus, queue, numbers(99, 1));
-  assert.equal(bus.saw("stalled").length, 1);
-  assert.match(bus.saw("stalled")[0].message, /where\(\) in place of filter\(\)/);
-});
-
-Deno.test("stock map loses nothing, and stalled names mapBody() at once", async () => {
-  const bus = await open({ drainTimeout: 500 });
-  const queue = await filledQueue(bus, numbers(20));
-  const got = collect(queue.consume().pipe(map((m) => m.body), handle((n) => n)));
-  await until(() => got.length === 20);
-  assert.match(bus.saw("stalled")[0].message, /Use mapBody\(\)/);
-  await leaves(bus, queue, numbers(20));
-  assert.equal(bus.saw("stalled").length, 1);
-});
-
 Deno.test("handle keeps the order of each key under concurrency", async () => {
   await using bus = await open();
   const queue = await filledQueue(bus, numbers(600));
@@ -185,15 +165,6 @@ Deno.test("after share(), a delivery waits for both branches, and a failure wins
   slowly.open();
   await until(() => bus.stats().acknowledged === 2 && bus.stats().parked === 1);
   assert.deepEqual(bodies(await queue.parked()), [1]);
-});
-
-Deno.test("a branch that gets a delivery only after it was settled is reported", async () => {
-  await using bus = await open();
-  const shared = (await filledQueue(bus, [1])).consume().pipe(share());
-  shared.pipe(handle(() => {})).subscribe();
-  const late = collect(shared.pipe(delay(1), handle((m) => m.body)));
-  await until(() => late.length === 1);
-  assert.match(bus.saw("stalled")[0].message, /after it was settled/);
 });
 
 Deno.test("a second subscriber to one consume() is told that they would compete", async () => {

@@ -26,7 +26,9 @@ Deno.test("a stream is read from its first message to its end, as often as one l
 
 Deno.test("a reader that doesn't follow completes on an empty stream, and at the end", async () => {
   await using bus = await open();
-  assert.deepEqual(await everything(bus.stream(unique("empty"))), []);
+  const empty = bus.stream(unique("empty"));
+  await bus.fanout(unique("nothing")).bind(empty);
+  assert.deepEqual(await everything(empty), []);
   const history = await streamOf(bus, ["only"]);
   assert.deepEqual(bodies(await everything(history)), ["only"]);
   for (const from of ["next", 1]) {
@@ -234,6 +236,13 @@ Deno.test("a reader that retention has passed is told of the gap, and goes on", 
   // So is one that starts from an offset that it had stored.
   assert.ok((await firstValueFrom(history.read({ from: 1 }))).body.n >= resumed);
   assert.equal((await until(() => bus.saw("gap")[0])).exchange, history.name);
+});
+
+Deno.test("a reader that doesn't follow says that a misspelt stream is missing, and creates none", async () => {
+  await using bus = await open();
+  const stream = bus.stream(unique("histroy"));
+  await rejects(everything(stream), "NOT_FOUND", /no stream "histroy/);
+  assert.equal(await stream.exists(), false);
 });
 
 Deno.test("an offset past the end, as after a stream was made anew, is a gap and starts over", async () => {

@@ -147,11 +147,15 @@ Deno.test("behind a publisher that can't send, nothing is acknowledged and the b
   await until(() => bus.stats().published === 600 && bus.stats().acknowledged === 300);
 });
 
-Deno.test("publish() of a delivery acknowledges it after the confirm", async () => {
+Deno.test("publish() of a delivery delays its acknowledgement until the confirm, and gives none", async () => {
   await using bus = await open();
   const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
   await from.publish("once");
-  const sent = to.publish(await firstValueFrom(from.consume()));
+  const delivery = await firstValueFrom(from.consume());
+  await to.publish(delivery);
+  assert.equal(bus.stats().acknowledged, 0);
+  const sent = to.publish(delivery);
+  delivery.ack();
   assert.equal(bus.stats().acknowledged, 0);
   await sent;
   assert.equal(bus.stats().acknowledged, 1);

@@ -30,13 +30,16 @@ export async function plainQueueOf(bus, values, url) {
   return bus.queue(name);
 }
 
-/** Subscribes, and keeps the `values`, the `error` and whether the stream has `ended`. */
-export function observe(source) {
+/**
+ * Subscribes, and keeps the `values`, the `error` and whether the stream has `ended`. After merge(),
+ * Warren refuses an observer that has `complete`, so that can be left out.
+ */
+export function observe(source, { complete = true } = {}) {
   const run = { values: [], error: undefined, ended: false };
   const subscription = source.subscribe({
     next: (value) => run.values.push(value),
     error: (error) => Object.assign(run, { error, ended: true }),
-    complete: () => run.ended = true,
+    ...complete && { complete: () => run.ended = true },
   });
   return Object.assign(run, { [Symbol.dispose]: () => subscription.unsubscribe() });
 }

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { setImmediate } from "node:timers/promises";
-import { Observable } from "rxjs";
 import { Consumer } from "../../streams/consume/consume.ts";
-import { Inbox, READING } from "../../streams/consume/inbox.ts";
-import { reader } from "../../streams/consume/listen.ts";
-import { Message } from "../../streams/message/message.ts";
+import { Inbox } from "../../streams/consume/inbox.ts";
+import { Listener } from "../../streams/consume/listen.ts";
+import { READ_ONLY } from "../../streams/consume/source.ts";
+import { TrackedObservable } from "../../streams/flow/tracked.ts";
 import { toRaw } from "../../streams/message/restore.ts";
 import { breather } from "../../streams/support/time.ts";
 
@@ -16,9 +16,9 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
   const bodies = [];
   const removed = new Set();
   const report = (event) => event.type === "stalled" && assert.fail(event.message);
-  const owner = { counts: {}, bus: { report }, wiring: { name: "work" } };
+  const owner = { counts: {}, bus: { report }, source: { name: "work" } };
   const decoder = { decode: (raw) => bodies[raw.fields.deliveryTag], codecOf() {} };
-  const remove = (raw, _settlement, outcome) => {
+  const setAside = (raw, { outcome }) => {
     removed.add(raw.fields.deliveryTag);
     onSettle(bodies[raw.fields.deliveryTag], outcome);
     return Promise.resolve("parked");
@@ -34,18 +34,13 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
         onSettle(bodies[tag], { type: verb === "ack" ? "acked" : "requeued" });
       },
     };
-    inbox.attach(channel, READING);
+    inbox.attach(channel, READ_ONLY);
   };
-  const messages = new Observable((subscriber) => {
-    inbox = new Inbox(
-      subscriber,
-      { prefetch },
-      { name: "work", report },
-      (inbox) =>
-        durable
-          ? new Consumer(owner, inbox, { name: "work", decoder, remove })
-          : reader(owner, inbox, decoder, Message),
-    );
+  const messages = new TrackedObservable((subscriber) => {
+    inbox = owner.inbox = new Inbox(subscriber, { prefetch }, { name: "work", report });
+    inbox.receiver = durable
+      ? new Consumer(owner, { name: "work", decoder, setAside })
+      : new Listener(owner, decoder);
     openChannel();
     return () => inbox.stop();
   });

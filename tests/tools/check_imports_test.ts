@@ -4,7 +4,17 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { start } from "../support/process.ts";
 
-const ORDER = ["", "patterns/", "consume/", "publish/", "operators/", "amqp/", "message/", "flow/"]
+const ORDER = [
+  "",
+  "patterns/",
+  "inspect/",
+  "consume/",
+  "publish/",
+  "operators/",
+  "amqp/",
+  "message/",
+  "flow/",
+]
   .concat("support/").map((folder) => `streams/${folder}`);
 const LEAVES = Object.fromEntries(ORDER.map((layer) => [`${layer}leaf.ts`, ""]));
 
@@ -26,7 +36,7 @@ Deno.test("a tree whose imports all run downward passes the import check", async
     "mod.ts": 'export * from "./streams/bus.ts";',
     "otel.ts": 'import "./streams/message/leaf.ts";',
     "publisher.ts": 'import "./mod.ts"; import "./cli/run.ts";',
-    "cli/run.ts": 'import "../../mod.ts"; import "node:util";',
+    "cli/run.ts": 'import "../mod.ts"; import "node:util";',
     "streams/bus.ts": 'import "./leaf.ts"; import "./amqp/link.ts"; import "rxjs";',
     "streams/amqp/link.ts": 'import "amqplib";\n// import "../bus.ts";\n`import "../bus.ts"`;',
   });
@@ -61,8 +71,8 @@ for (
     ["streams/consume/a.ts", 'import type { Channel } from "amqplib";', /only streams\/amqp/],
     ["streams/a.ts", 'import "npm:amqplib@2.4.4/lib/defs.js";', /only streams\/amqp/],
     ["cli/a.ts", 'import "amqplib";', /only streams\/amqp/],
-    ["streams/a.ts", 'import "../../cli/run.ts";', /may not import cli/],
-    ["streams/a.ts", 'import "../../mod.ts";', /mod.ts is above streams/],
+    ["streams/a.ts", 'import "../cli/run.ts";', /may not import cli/],
+    ["streams/a.ts", 'import "../mod.ts";', /mod.ts is above streams/],
     ["streams/a.ts", 'import "@warren/rx";', /mod.ts is above streams/],
     ["cli/a.ts", 'import type {} from "../streams/leaf.ts";', /only through mod.ts/],
     ["publisher.ts", 'import "./streams/support/leaf.ts";', /only through mod.ts/],

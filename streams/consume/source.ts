@@ -1,0 +1,88 @@
+// What consume(), listen() and a stream's read() each supply to a subscription.
+import type { Session } from "../amqp/connection.ts";
+import type { ConsumerChannel } from "../amqp/consumer_channel.ts";
+import type { Arguments } from "../amqp/declarations.ts";
+import type { Declared } from "../amqp/topology.ts";
+import type { Settlement } from "../flow/settlement.ts";
+import type { Hold } from "../flow/window.ts";
+import type { RawMessage } from "../message/raw.ts";
+import { checkIntegers } from "../support/errors.ts";
+import type { MaybePromise } from "../support/values.ts";
+import { MAX_PREFETCH } from "./sizing.ts";
+import { Suspects } from "./suspects.ts";
+
+/** Options that every source of messages takes. */
+export interface SourceOptions {
+  /** Fixes how many messages may be in this process at once. Default: the window sizes itself. */
+  prefetch?: number;
+  /** Completes after this many messages. Unlike `take`, it leaves the rest of a work queue alone. */
+  limit?: number;
+  /** Completes the stream. Running handlers finish, and work that hasn't started goes back. */
+  signal?: AbortSignal;
+}
+
+export function checkSourceOptions({ prefetch, limit }: SourceOptions): void {
+  checkIntegers({ prefetch }, 1, MAX_PREFETCH);
+  checkIntegers({ limit }, 0);
+}
+
+/** What a subscription needs on the broker. */
+export interface SourceTopology {
+  /** The name of its queue, or of the exchange if the queue is temporary. */
+  name: string;
+  exchange?: string;
+  /** Set if the queue is temporary. `bindings` tells it from other listeners to the exchange. */
+  temporary?: { bindings: string; bounded: boolean };
+  /** Declares and binds the queue to consume from. */
+  declare(session: Session): Promise<Declared>;
+  /** Makes again the bindings and the parked queue, which someone may have deleted. */
+  restore?(session: Session, queue: Declared, exchangeDeleted: boolean): Promise<unknown>;
+}
+
+/** What the inbox uses of a channel. */
+export type DeliveryChannel = Pick<
+  ConsumerChannel,
+  "lost" | "prefetch" | "roundTrip" | "settle" | "flushSoon"
+>;
+
+/** What a subscription must know of its queue. */
+export interface QueueTraits {
+  singleActive: boolean;
+  /** Whether it is known to outlive a closed channel, which an auto-delete queue doesn't. */
+  canHandBack: boolean;
+  mayBeQuorum: boolean;
+  suspects: Suspects;
+}
+
+/** The traits of a temporary queue or a stream. */
+export const READ_ONLY: QueueTraits = {
+  singleActive: false,
+  canHandBack: true,
+  mayBeQuorum: false,
+  suspects: new Suspects(),
+};
+
+/** Makes messages of what the broker sends. */
+export interface Receiver {
+  /** Whether the broker sends again what wasn't acknowledged when the connection was lost. */
+  readonly durable: boolean;
+  /** The deliveries that wait for `ack()` or in a stock operator, oldest first. */
+  readonly undecided?: ReadonlySet<Settlement>;
+  /** Called each time that the queue has been declared, before consuming starts. */
+  open(queue: Declared, session: Session): MaybePromise<QueueTraits>;
+  /** The arguments of each new consumer. */
+  arguments?(): Arguments;
+  /** Sees each message as it arrives, and tells whether it has come before. */
+  isRepeat?(raw: RawMessage): boolean;
+  /** This message and all later ones have been discarded, and must come again. */
+  rewindTo?(raw: RawMessage): void;
+  /** Throws to refuse the message. */
+  decode(raw: RawMessage): MaybePromise<unknown>;
+  /** Makes the message, and the hold that it is emitted under. */
+  accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold;
+  refuse(raw: RawMessage, error: unknown, channel: DeliveryChannel): void;
+  /** Tells whether deliveries are waiting for an acknowledgement that doesn't come. */
+  review?(): "idle" | "waiting" | "stalled";
+  /** Waits until the channel may close. */
+  linger?(): Promise<unknown>;
+}

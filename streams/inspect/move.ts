@@ -1,0 +1,50 @@
+import type { QueueSpec } from "../amqp/declarations.ts";
+import type { BusContext } from "../consume/context.ts";
+import { asSent } from "../message/codec.ts";
+import { Message } from "../message/message.ts";
+import type { Destination } from "../publish/outgoing.ts";
+import { publish } from "../publish/send.ts";
+import { lookAt } from "./look.ts";
+
+/** Options for `moveTo`. */
+export interface MoveOptions {
+  /** At most this many. */
+  limit?: number;
+  /** The routing key, in place of each message's own. */
+  key?: string;
+  /** Whether a message that reaches no queue stops the move. Default: true. */
+  mandatory?: boolean;
+  /** Stops the move after the messages that are on their way. */
+  signal?: AbortSignal;
+  /** Called after each confirm. */
+  onProgress?: (moved: number, total: number) => void;
+}
+
+/** Moves the messages that a queue has now, and gives their number. */
+export function move(
+  bus: BusContext,
+  from: QueueSpec,
+  to: Destination,
+  { limit = Infinity, key, mandatory = true, signal, onProgress }: MoveOptions,
+): Promise<number> {
+  // An exchange may route one message nowhere, and later ones must not get past that.
+  const oneAtATime = mandatory && to.queue === undefined;
+  return lookAt(bus, from, async (look) => {
+    const options = { key, mandatory, signal: look.reader.signal };
+    let moved = 0;
+    while (moved < limit && !signal?.aborted) {
+      const batch = await look.nextBatch(oneAtATime ? 1 : limit - moved);
+      if (batch.length === 0) break;
+      for (const raw of batch) {
+        const value = new Message(new Uint8Array(raw.content), { raw, codec: asSent });
+        const confirmed = publish(bus, { to, codec: undefined, value, options }).then(() => {
+          moved++;
+          onProgress?.(moved, Math.min(look.depth, limit));
+        });
+        look.removeAfter(raw, confirmed);
+      }
+      await look.endBatch();
+    }
+    return moved;
+  });
+}

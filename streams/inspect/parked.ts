@@ -1,0 +1,85 @@
+// Goes through a queue's parked messages, to list, return or discard them.
+import { parkedSpec, type QueueSpec } from "../amqp/declarations.ts";
+import { exists, notFound } from "../amqp/topology.ts";
+import type { BusContext } from "../consume/context.ts";
+import { warnIfOverflowDrops } from "../consume/parking.ts";
+import type { RawMessage } from "../message/raw.ts";
+import { sendCopy } from "../publish/copy.ts";
+import { newId } from "../publish/ids.ts";
+import { toQueue } from "../publish/outgoing.ts";
+import { hasCode, messageOf, quote, WarrenError } from "../support/errors.ts";
+import type { MaybePromise } from "../support/values.ts";
+import { type Look, lookAt } from "./look.ts";
+
+/** For how many milliseconds a listing waits to learn that it can publish. */
+const MAX_PUBLISH_WAIT = 5000;
+
+/** Runs `work` on a look at the parked queue of `owner`. Resolves with nothing if there is none. */
+export async function lookAtParked(
+  bus: BusContext,
+  owner: QueueSpec,
+  work: (look: Look) => Promise<void>,
+): Promise<void> {
+  const spec = parkedSpec(owner.name);
+  const isThere = await bus.consuming.run(async (session) => {
+    if (await exists(session, "Queue", spec.name)) return true;
+    if (!await exists(session, "Queue", owner.name)) throw notFound("Queue", owner.name);
+    await bus.topology.restoreParked(session, await bus.topology.inspectQueue(session, owner));
+    return false;
+  });
+  if (isThere) await lookAt(bus, spec, work);
+}
+
+/** What `eachParked` is going to do. */
+export interface Plan {
+  /** Whether `visit` may leave a message parked. If not, at most `limit` are fetched. */
+  keepsSome: boolean;
+  limit?: number;
+  /** Whether `visit` publishes the messages that it removes. */
+  publishes?: boolean;
+}
+
+/** Shows each message to `visit`, oldest first, until that returns false. */
+export async function eachParked(
+  look: Look,
+  { keepsSome, limit = Infinity, publishes = false }: Plan,
+  visit: (raw: RawMessage) => MaybePromise<boolean>,
+): Promise<void> {
+  if (look.rotates) warnIfOverflowDrops(look.bus, look.queue);
+  if (look.rotates && (keepsSome || publishes) && look.depth > 0) {
+    await checkCanPublish(look, publishes ? undefined : MAX_PUBLISH_WAIT);
+  }
+  for (let left = keepsSome ? Infinity : limit; left > 0;) {
+    const batch = await look.nextBatch(left);
+    left = batch.length > 0 ? left - batch.length : 0;
+    for (const raw of batch) {
+      if (await visit(raw)) continue;
+      left = 0;
+      break;
+    }
+    await look.endBatch();
+  }
+}
+
+/** Rotating takes publishing, so this is checked before any message is fetched. */
+async function checkCanPublish({ bus, queue }: Look, timeout?: number): Promise<void> {
+  const nowhere = { ...toQueue("", "nowhere", () => Promise.resolve()), skipsRoutingCheck: true };
+  const signal = timeout ? AbortSignal.timeout(timeout) : undefined;
+  try {
+    // An alarm blocks a connection only after it has published once.
+    for (const key of [newId(), newId()]) {
+      const empty = { key, content: new Uint8Array(), properties: {} };
+      await sendCopy(bus.outbox, nowhere, empty, { signal });
+    }
+  } catch (error) {
+    const silent = hasCode(error, "ABORTED");
+    throw new WarrenError(
+      silent ? "REJECTED" : (error as WarrenError).code,
+      `Cannot look at queue ${
+        quote(queue.name)
+      }, since that takes publishing its messages again. ` +
+        (silent ? "The broker confirms no publish, as happens during an alarm." : messageOf(error)),
+      error,
+    );
+  }
+}

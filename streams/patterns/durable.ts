@@ -1,0 +1,18 @@
+import type { QueueSpec } from "../amqp/declarations.ts";
+import type { DurableSource } from "../consume/consume.ts";
+import type { BusContext } from "../consume/context.ts";
+import { queueDestination, setAsideFrom } from "../consume/parking.ts";
+import type { Decoder } from "../message/decoder.ts";
+import { delayed } from "./delay.ts";
+
+/** A named queue as a source, whose failures are parked or come back after a delay. */
+export function durableSource(bus: BusContext, spec: QueueSpec, decoder: Decoder): DurableSource {
+  return {
+    name: spec.name,
+    spec,
+    decoder,
+    setAside: setAsideFrom(bus, spec.name, delayed(bus, queueDestination(bus, spec))),
+    declare: (session) => bus.topology.queue(session, spec),
+    restore: (session, queue) => bus.topology.restoreParked(session, queue),
+  };
+}
