@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { handle, json, text } from "@warren/rx";
-import { open, otherClient, port, unique } from "../support/broker.ts";
+import { open, otherClient, unique } from "../support/broker.ts";
 import {
   bodies,
   collect,
@@ -13,7 +13,6 @@ import {
   until,
 } from "../support/helpers.ts";
 import { fillParked, isOnBroker } from "../support/queues.ts";
-import { startWiretap } from "../support/wiretap.ts";
 
 Deno.test("discard removes the parked messages that are chosen, and no others", async () => {
   await using bus = await open();

@@ -1,5 +1,5 @@
 /**
- * Warren beside three other clients.
+ * Warren beside amqplib as an expert writes it, and three clients as they are usually used.
  *
  *     deno task bench
  *     deno task bench --rounds 5 --clients warren,amqplib jobs distant
@@ -33,23 +33,17 @@ function chosen(clients: string[]): string[] {
 }
 
 function adjusted(workload: Workload): Workload {
-  const count = Math.max(FEWEST_MESSAGES, Math.round(workload.count * scale));
-  return { ...workload, count, clients: chosen(workload.clients) };
+  const count = options.count ?? Math.max(FEWEST_MESSAGES, Math.round(workload.count * scale));
+  return {
+    ...workload,
+    count,
+    size: options.size ?? workload.size,
+    clients: chosen(workload.clients),
+  };
 }
 
 function cells(samples: Samples, client: string, ...metrics: Metric[]): string[] {
   return metrics.map((metric) => cell(samples, client, metric));
-}
-
-function consumersTable(samples: Samples): string {
-  const labels = {
-    warren: "Warren, synchronous handler",
-    warren_async: "Warren, async handler",
-    ceiling: "amqplib, no acknowledgements or decoding",
-  };
-  const rows = Object.entries(labels).filter(([client]) => samples[client])
-    .map(([client, label]) => [label, ...cells(samples, client, "rate", "cpu")]);
-  return table([["consumer", "msg/s", "CPU µs/msg"], ...rows]);
 }
 
 async function runGrowth(): Promise<void> {
@@ -83,9 +77,8 @@ async function runRow(name: string): Promise<void> {
   const workload = adjusted(COMPARED[name]);
   if (workload.clients.length === 0) return;
   const sweep = await runSweep(bench, workload);
-  const samples = results[name] = await runWorkload(bench, workload, rounds, sweep);
+  results[name] = await runWorkload(bench, workload, rounds, sweep);
   if (Object.keys(sweep).length > 0) details.push(sweepTable(name, sweep));
-  if (samples.warren_async || samples.ceiling) details.push(consumersTable(samples));
 }
 
 console.log(

@@ -7,13 +7,17 @@ export interface Options {
   rounds: number;
   /** What every number of messages is multiplied by. */
   scale: number;
+  /** A number of messages, and a size of body in bytes, in place of each row's own. */
+  count?: number;
+  size?: number;
   /** Where to write the SVG. */
   chart?: string;
 }
 
 const ROWS = [...Object.keys(COMPARED), "start-up", "growth"];
 const CLIENTS = [...new Set(Object.values(COMPARED).flatMap(({ clients }) => clients))];
-const USAGE = `Usage: deno task bench [--rounds 3] [--clients A,B] [--scale 1] [--chart FILE] [ROW…]
+const USAGE = `Usage: deno task bench [--rounds 3] [--clients A,B] [--chart FILE]
+  [--scale 1 | --count N] [--size BYTES] [ROW…]
 Rows: ${ROWS.join(" ")}
 Clients: ${CLIENTS.join(" ")}`;
 
@@ -26,6 +30,8 @@ export function readOptions(args: string[]): Options {
         rounds: { type: "string", default: "3" },
         clients: { type: "string" },
         scale: { type: "string", default: "1" },
+        count: { type: "string" },
+        size: { type: "string" },
         chart: { type: "string" },
       },
       allowPositionals: true,
@@ -37,9 +43,13 @@ export function readOptions(args: string[]): Options {
     if (!Number.isFinite(scale) || scale <= 0) {
       throw new RangeError(`--scale must be a number above 0; got ${values.scale}.`);
     }
+    const [count, size] = [values.count, values.size].map((it) => it ? Number(it) : undefined);
+    if (![count, size].every((it) => it === undefined || (Number.isInteger(it) && it > 0))) {
+      throw new RangeError("--count and --size must be whole numbers above 0.");
+    }
     const rows = choose("row", positionals, ROWS);
     const clients = choose("client", values.clients?.split(",") ?? [], CLIENTS);
-    return { rows, clients, rounds, scale, chart: values.chart };
+    return { rows, clients, rounds, scale, count, size, chart: values.chart };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
     Deno.exit(2);

@@ -3,6 +3,7 @@ import { type Metric, PEERS } from "./workloads.ts";
 
 const TITLES: Record<string, string> = {
   warren: "Warren",
+  expert: "expert amqplib",
   amqplib: "amqplib",
   cloudamqp: "@cloudamqp",
   rabbitmq_client: "rabbitmq-client",
@@ -10,16 +11,32 @@ const TITLES: Record<string, string> = {
 
 /** A line of the table: what it shows, and from which workload. */
 const LINES: [label: string, workload: string, metric: Metric][] = [
-  ["consume + handle, msg/s", "consume", "rate"],
-  ["consume + handle, CPU µs/msg", "consume", "cpu"],
-  ["publish, msg/s", "publish", "rate"],
-  ["durable relay, msg/s", "relay", "rate"],
-  ["fanout to 1, deliveries/s", "fanout1", "rate"],
-  ["fanout to 10, deliveries/s", "fanout10", "rate"],
-  ["consume 64 KiB, msg/s", "consume-large", "rate"],
-  ["publish 64 KiB, msg/s", "publish-large", "rate"],
+  ["`handle`, 300,000, msg/s", "consume", "rate"],
+  ["`handle`, 300,000, CPU µs/msg", "consume", "cpu"],
+  ["`handle` with `limit`, msg/s", "handle", "rate"],
+  ["async `handle` with `limit`, msg/s", "handle-async", "rate"],
+  ["`handleBatch` with `limit`, msg/s", "batch", "rate"],
+  ["`for await` with `limit`, msg/s", "for-await", "rate"],
+  ["`handle` with a zod schema, msg/s", "zod", "rate"],
+  ["`handle` on a classic queue, msg/s", "classic", "rate"],
+  ["a stream's `read()`, msg/s", "stream", "rate"],
+  ["`handle` 20 ms away, msg/s", "distant", "rate"],
+  ["`handle` of 64 KiB, msg/s", "consume-large", "rate"],
   ["slow jobs on 4 workers, jobs/s", "jobs", "rate"],
-  ["consume 20 ms away, msg/s", "distant", "rate"],
+  ["fanout to 1 `listen()`, deliveries/s", "listen", "rate"],
+  ["fanout to 10 `listen()`, deliveries/s", "listen10", "rate"],
+  ["`publisher()`, msg/s", "publish", "rate"],
+  ["`await publish()` in turn, msg/s", "publish-each", "rate"],
+  ["`publisher()` of 64 KiB, msg/s", "publish-large", "rate"],
+  ["durable relay, msg/s", "relay", "rate"],
+  ["`moveTo`, msg/s", "move", "rate"],
+  ["`unpark`, msg/s", "unpark", "rate"],
+  ["`parked()`, msg/s", "parked", "rate"],
+  ["parking, msg/s", "park", "rate"],
+  ["`retryLater`, msg/s", "retry-later", "rate"],
+  ["`subscriber.ts --format json`, msg/s", "sub-json", "rate"],
+  ["`subscriber.ts --format body`, msg/s", "sub-body", "rate"],
+  ["`publisher.ts`, msg/s", "pub", "rate"],
   ["request and reply, requests/s", "request-rate", "rate"],
   ["request round trip p50, ms", "request-latency", "p50"],
   ["request round trip p99, ms", "request-latency", "p99"],
@@ -32,8 +49,9 @@ export interface Comparison {
   label: string;
   metric: Metric;
   samples: Samples;
-  /** Warren's median over the best peer's, if both ran. */
-  ratio?: number;
+  /** Warren's median over the expert's, and over the best of the other peers', if they ran. */
+  overExpert?: number;
+  overOthers?: number;
 }
 
 function rounded(value: number): string {
@@ -61,12 +79,13 @@ export function cell(samples: Samples, client: string, metric: Metric): string {
 export function compare(results: Record<string, Samples>): Comparison[] {
   return LINES.filter(([, workload]) => results[workload]).map(([label, workload, metric]) => {
     const samples = results[workload];
-    const peers = PEERS.filter((peer) => samples[peer]).map((peer) =>
-      median(samples, peer, metric)
-    );
-    if (!samples.warren || peers.length === 0) return { label, metric, samples };
-    const best = metric === "rate" ? Math.max(...peers) : Math.min(...peers);
-    return { label, metric, samples, ratio: median(samples, "warren", metric) / best };
+    const over = (clients: string[]) => {
+      const medians = clients.filter((it) => samples[it]).map((it) => median(samples, it, metric));
+      if (!samples.warren || medians.length === 0) return undefined;
+      return median(samples, "warren", metric) /
+        Math[metric === "rate" ? "max" : "min"](...medians);
+    };
+    return { label, metric, samples, overExpert: over(["expert"]), overOthers: over(PEERS) };
   });
 }
 
@@ -74,11 +93,11 @@ export function comparisonTable(comparisons: Comparison[]): string {
   const clients = Object.keys(TITLES)
     .filter((client) => comparisons.some(({ samples }) => samples[client]));
   return table([
-    ["work", ...clients.map((client) => TITLES[client]), "ratio"],
-    ...comparisons.map(({ label, metric, samples, ratio }) => [
+    ["work", ...clients.map((client) => TITLES[client]), "over expert", "over others"],
+    ...comparisons.map(({ label, metric, samples, overExpert, overOthers }) => [
       label,
       ...clients.map((client) => cell(samples, client, metric)),
-      ratio === undefined ? "" : `${ratio.toFixed(2)}×`,
+      ...[overExpert, overOthers].map((ratio) => ratio ? `${ratio.toFixed(2)}×` : ""),
     ]),
   ]);
 }

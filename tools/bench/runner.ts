@@ -1,3 +1,4 @@
+import { Buffer } from "node:buffer";
 import { fileURLToPath } from "node:url";
 import { type Bus, pull } from "../../mod.ts";
 import { startProxy } from "../../tests/support/proxy.ts";
@@ -16,14 +17,35 @@ export interface Bench {
   bus: Bus;
 }
 
-async function deno(script: string, ...args: string[]): Promise<string> {
-  const { success, stdout, stderr } = await new Deno.Command(Deno.execPath(), {
+/** Runs a script to its end, with `input` on its stdin, and gives what it wrote to a pipe. */
+async function deno(script: string, args: string[], input = ""): Promise<Buffer> {
+  const child = new Deno.Command(Deno.execPath(), {
     args: ["run", "-A", fileURLToPath(import.meta.resolve(script)), ...args],
-    signal: AbortSignal.timeout(300_000),
-  }).output();
-  const decoder = new TextDecoder();
-  if (!success) throw new Error(`${script} ${args} failed or hung: ${decoder.decode(stderr)}`);
-  return decoder.decode(stdout);
+    stdin: input ? "piped" : "null",
+    stdout: "piped",
+    stderr: "piped",
+    signal: AbortSignal.timeout(600_000),
+  }).spawn();
+  if (input) new Blob([input]).stream().pipeTo(child.stdin).catch(() => {});
+  const { success, stdout, stderr } = await child.output();
+  if (!success) throw new Error(`${script} ${args} failed or hung: ${Buffer.from(stderr)}`);
+  return Buffer.from(stdout.buffer, stdout.byteOffset, stdout.length);
+}
+
+/** Times one of Warren's scripts, or the expert's, from its start to its exit. */
+async function runScript({ kind, client, url, name, count, size, format }: Run): Promise<Figures> {
+  const sends = kind === "publisher.ts";
+  const input = sends ? [...bodies(count, size)].map((it) => JSON.stringify(it)).join("\n") : "";
+  const flags = sends ? [] : ["-n", `${count}`, "--format", format!];
+  const startedAt = performance.now();
+  const output = client === "warren"
+    ? await deno(`../../${kind}`, ["--url", url, "-q", name, ...flags], input)
+    : await deno(`./scripts/expert_${kind}`, [url, name, `${count}`, `${format}`], input);
+  const seconds = (performance.now() - startedAt) / 1000;
+  let lines = 0;
+  for (let at = 0; (at = output.indexOf(10, at) + 1) > 0;) lines++;
+  if (!sends && lines !== count) throw new Error(`${client} printed ${lines} of ${count} lines.`);
+  return { seconds, rate: count / seconds };
 }
 
 /** Clients take turns, and each round starts with another, so that drift favours none. */
@@ -47,32 +69,41 @@ async function runOnce(
   client: string,
   prefetch?: number,
 ): Promise<Figures> {
-  const { kind, count, size, roundTrip } = workload;
+  const { kind, count, size, roundTrip, from, to, type } = workload;
   const name = `bench.${crypto.randomUUID()}`;
-  const [queue, out, exchange] = [bus.queue(name), bus.queue(`${name}.out`), bus.fanout(name)];
   // Warren declares everything, so that all clients get its default queues.
+  const source = type === "stream" ? bus.stream(name) : bus.queue(name, { type });
+  const [out, exchange] = [bus.queue(`${name}.out`), bus.fanout(name)];
   if (kind === "fanout") await exchange.publish("");
-  else await bus.topic("bench").bind(name, { keys: name });
-  if (kind === "relay") await bus.topic("bench").bind(out.name, { keys: out.name });
-  if (kind === "consume" || kind === "relay" || kind === "jobs") {
-    const publisher = queue.publisher();
+  else await bus.topic("bench").bind(source, { keys: name });
+  if (to === ".out" || workload.task === "retry-later") {
+    await bus.topic("bench").bind(out, { keys: out.name });
+    // The queues for delays are made once in a vhost's life, so that isn't timed.
+    if (to !== ".out") await out.publish("", { delay: 1 });
+  }
+  if (from !== undefined) {
+    const publisher = (from ? bus.queue(name + from) : source).publisher();
     pull(bodies(count, size), { prefetch: size > 1000 ? 64 : 4096 }).subscribe(publisher);
     await publisher.done;
   }
 
   await using proxy = roundTrip ? await startProxy(broker.port) : undefined;
   proxy?.delay(roundTrip! / 2);
-  const run: Run = { ...workload, url: (proxy ?? broker).url, client, name, prefetch };
-  const figures = JSON.parse(await deno("./worker.ts", JSON.stringify(run)));
+  const run: Run = { ...workload, url: (proxy ?? broker).url, client, name };
+  run.prefetch = prefetch ?? workload.prefetch;
+  const figures = kind.endsWith(".ts")
+    ? await runScript(run)
+    : JSON.parse(`${await deno("./worker.ts", [JSON.stringify(run)])}`);
 
   // Receivers count their own messages. What was only sent is counted here.
-  const arrived = kind === "publish"
-    ? await queue.depth()
-    : kind === "relay"
-    ? await out.depth()
-    : count;
-  if (arrived !== count) throw new Error(`${client}, ${kind}: ${arrived} of ${count} arrived.`);
-  await Promise.all([queue.delete(), out.delete(), exchange.delete()]);
+  const arrived = to === undefined ? count : await bus.queue(name + to).depth();
+  if (arrived < count || (arrived > count && client === "warren")) {
+    throw new Error(`${client}, ${kind}: ${arrived} of ${count} arrived.`);
+  }
+  const leftovers = [`${name}.parked`, `warren.delay.queue.${name}`];
+  await Promise.all([source, out, exchange].map((it) => it.delete()));
+  if (workload.task === "retry-later") await broker.ctl("purge_queue", "warren.delay.64");
+  for (const queue of leftovers) await bus.queue(queue).delete();
   return figures;
 }
 
@@ -106,8 +137,8 @@ export function runWorkload(
 export function runStartUp(url: string, clients: string[], rounds: number): Promise<Samples> {
   return alternate(clients, rounds, async (client) => {
     const startedAt = performance.now();
-    if (client === "warren") await deno("../../publisher.ts", "--url", url, "hello");
-    else await deno("./bare_publisher.ts", url);
+    if (client === "warren") await deno("../../publisher.ts", ["--url", url, "hello"]);
+    else await deno("./scripts/bare_publisher.ts", [url]);
     return { seconds: (performance.now() - startedAt) / 1000 };
   });
 }

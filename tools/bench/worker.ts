@@ -9,7 +9,7 @@ import {
   type RpcClient,
   sendAll,
 } from "./client.ts";
-import { bodies, type Figures, type Run } from "./workloads.ts";
+import { bodies, type Figures, type Run, type Task } from "./workloads.ts";
 
 /** Sends a request, and checks its reply. */
 type Ask = (body: Body) => Promise<void>;
@@ -116,25 +116,23 @@ async function askInTurn(ask: Ask): Promise<Figures> {
   return percentiles(times);
 }
 
-/** What no client could beat: no acknowledgements and no decoding. */
-async function ceiling(): Promise<Figures> {
-  const connection = await (await import("amqplib")).connect(url, { noDelay: true });
-  const channel = await connection.createChannel();
-  const { tick, done } = countdown(count);
-  const figures = await measure(
-    count,
-    () => Promise.all([channel.consume(name, tick, { noAck: true }), done]),
-  );
-  await connection.close();
+/** A task that reads bodies must read each one. The others are checked by the depth of a queue. */
+async function doTask(): Promise<Figures> {
+  const task: Task = await (await import(`./tasks/${run.client}.ts`)).prepare(run);
+  const seen = new Uint8Array(count);
+  const figures = await measure(count, () => task(({ n }) => seen[n] = 1));
+  if (seen.includes(1) && seen.includes(0)) {
+    throw new Error(`Message ${seen.indexOf(0)} is missing.`);
+  }
   return figures;
 }
 
-/** Warren with a handler that returns a promise, for `keys` values of `by` if there are any. */
+/** Warren with a handler that returns a promise, for `keys` values of `by`. */
 async function asyncHandler(): Promise<Figures> {
   const { connect, handle, json } = await import("../../mod.ts");
   await using bus = await connect(url);
   const { keys } = run;
-  const options = keys ? { concurrency: 16, by: ({ body }: { body: Body }) => body.n % keys } : {};
+  const options = { concurrency: 16, by: ({ body }: { body: Body }) => body.n % keys! };
   return await consumeAll((receive) =>
     bus.queue(name, { codec: json<Body>() }).consume()
       .pipe(handle((m) => Promise.resolve(m.body).then(receive), options))
@@ -160,12 +158,12 @@ async function withClient(): Promise<Figures> {
     fanout: () => fanout(client),
     latency: () => latency(client),
     jobs: () => shareJobs(client),
-  }[run.kind]();
+  }[run.kind as "consume"]();
   await client.close();
   return figures;
 }
 
-const figures = await ({ ceiling, warren_async: asyncHandler }[run.client] ?? withClient)();
+const figures = await (run.task ? doTask : run.keys ? asyncHandler : withClient)();
 console.log(
   JSON.stringify({ ...figures, memory: Math.max(peak, Deno.memoryUsage().rss) / 2 ** 20 }),
 );

@@ -1,5 +1,5 @@
 import { Buffer } from "node:buffer";
-import { connect, type Message } from "amqplib";
+import { type Channel, connect, type Message } from "amqplib";
 import {
   type Body,
   type Client,
@@ -11,7 +11,19 @@ import {
   WINDOW,
 } from "../client.ts";
 
-export async function open(url: string, prefetch: number = WINDOW): Promise<Client> {
+/** How the client acknowledges, and how many publishes it has under way. */
+interface Style {
+  acknowledger(channel: Channel): ((message: Message) => void) & { flush?(): void };
+  unconfirmed: number;
+}
+
+const PLAIN: Style = { acknowledger: (channel) => (m) => channel.ack(m), unconfirmed: WINDOW };
+
+export async function open(
+  url: string,
+  prefetch: number = WINDOW,
+  { acknowledger, unconfirmed }: Style = PLAIN,
+): Promise<Client> {
   const connection = await connect(url, { noDelay: true });
   const out = await connection.createConfirmChannel();
   const channels: { close(): Promise<void> }[] = [out];
@@ -27,38 +39,39 @@ export async function open(url: string, prefetch: number = WINDOW): Promise<Clie
 
   async function subscribe(
     queue: string,
-    receive: (body: Body, message: Message, channel: { ack(message: Message): void }) => void,
+    receive: (body: Body, message: Message, ack: (message: Message) => void) => void,
   ): Promise<void> {
     const channel = await connection.createChannel();
-    channels.push(channel);
+    const ack = acknowledger(channel);
+    channels.push({ close: () => (ack.flush?.(), channel.close()) });
     await channel.prefetch(prefetch);
-    await channel.consume(queue, (m) => receive(JSON.parse(m!.content.toString()), m!, channel));
+    await channel.consume(queue, (m) => receive(JSON.parse(m!.content.toString()), m!, ack));
   }
 
   const consume: Client["consume"] = (queue, receive) =>
-    subscribe(queue, (body, message, channel) => {
+    subscribe(queue, (body, message, ack) => {
       receive(body);
-      channel.ack(message);
+      ack(message);
     });
 
   return {
     publishAll(to, bodies) {
       const iterator = bodies[Symbol.iterator]();
-      const { tick, done } = countdown(WINDOW);
+      const { tick, done } = countdown(unconfirmed);
       const next = () => {
         const step = iterator.next();
         if (step.done) tick();
         else send(to, step.value, next);
       };
-      for (let i = 0; i < WINDOW; i++) next();
+      for (let i = 0; i < unconfirmed; i++) next();
       return done;
     },
     publish: (queue, body) => new Promise<void>((resolve) => send({ queue }, body, resolve)),
     consume,
     work(queue, job) {
       const enqueue = oneAtATime();
-      return subscribe(queue, (body, message, channel) => {
-        enqueue(() => job(body).then(() => channel.ack(message)));
+      return subscribe(queue, (body, message, ack) => {
+        enqueue(() => job(body).then(() => ack(message)));
       });
     },
     async listen(exchange, receive) {
@@ -68,9 +81,9 @@ export async function open(url: string, prefetch: number = WINDOW): Promise<Clie
     },
     async relay(from, to, change, count) {
       const { tick, done } = countdown(count);
-      await subscribe(from, (body, message, channel) =>
+      await subscribe(from, (body, message, ack) =>
         send({ queue: to }, change(body), () => {
-          channel.ack(message);
+          ack(message);
           tick();
         }));
       await done;
