@@ -8,7 +8,9 @@ import { escape } from "./terminal.ts";
 export type Argument = [flag: string, value?: string];
 
 export function command({ name, urls, tls, certLogin }: CommonFlags, ...args: Argument[]): string {
-  const self = name ?? `deno run -NR --allow-env=AMQP_URL ${word(fileURLToPath(Deno.mainModule))}`;
+  const { mainModule } = Deno;
+  const script = mainModule.startsWith("file:") ? fileURLToPath(mainModule) : mainModule;
+  const self = name ?? `deno run -NR --allow-env=AMQP_URL ${word(script)}`;
   const files = { "--ca": tls.ca, "--cert": tls.cert, "--cert-key": tls.key };
   const connection: Argument[] = [
     // Advice ends up in logs, where a password must not.

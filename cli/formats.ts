@@ -1,13 +1,19 @@
 import { Buffer } from "node:buffer";
-import { bytes, type Codec, type Message, type ParkedMessage, text } from "../mod.ts";
+import {
+  bytes,
+  type Codec,
+  type Message,
+  type MessageHeaders,
+  type ParkedMessage,
+  text,
+} from "../mod.ts";
 import type { Format } from "./flags.ts";
+import type { Line } from "./output.ts";
 import { tagged, toRecord } from "./record.ts";
 import { escape, paint, plural, stdoutIsTerminal } from "./terminal.ts";
 
 /** A codec that can't fail, so that looking at a message never parks or skips it. */
 export const asSent: Codec<Uint8Array> = { ...bytes, inflate: false };
-
-export type Line = string | Uint8Array;
 
 interface Style {
   format: Format;
@@ -25,6 +31,15 @@ export function formatter(
   return (message) =>
     `${start} ${marketData ? "price update: " : showKey(message)}${showBody(message)}` +
     (verbose ? showDetails(message) : "");
+}
+
+/** Like `formatter`, but it also says why a dead letter died, and where. */
+export function peekFormatter(style: Style): (message: Message<Uint8Array>) => Line {
+  return (message) => {
+    const [death] = [message.headers["x-death"] ?? []].flat() as MessageHeaders[];
+    const why = death?.reason && paint("red", ` (${escape(`${death.reason} in ${death.queue}`)})`);
+    return formatter(style, ` [>]${why ?? ""}`)(message);
+  };
 }
 
 export function parkedFormatter(style: Style): (message: ParkedMessage<Uint8Array>) => Line {
@@ -67,6 +82,8 @@ function showBody(message: Message<Uint8Array>): string {
 }
 
 export function inflated(message: Message<Uint8Array>): Uint8Array {
+  // gzip begins with 0x1f, and deflate with a byte that ends in 8. Other bodies needn't be copied.
+  if (message.body[0] !== 0x1f && (message.body[0] & 0xf) !== 8) return message.body;
   try {
     return message.decode(bytes);
   } catch {

@@ -9,8 +9,8 @@ import { Buffer } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Bus, type Message, pull, restoreMessage } from "../mod.ts";
 import { Failure } from "./exit.ts";
-import { asSent, type Line } from "./formats.ts";
-import { stdout } from "./output.ts";
+import { asSent } from "./formats.ts";
+import { type Line, stdout } from "./output.ts";
 import { watchConfirms } from "./progress.ts";
 import { toRecord } from "./record.ts";
 import { escape, plural, quote } from "./terminal.ts";
@@ -18,7 +18,14 @@ import { escape, plural, quote } from "./terminal.ts";
 /** What a pipe holds, and as much again for what its reader had read ahead. */
 const IN_DOUBT = 128 * 1024;
 /** A short line can stand for a large body, so the bodies that are remembered have a limit too. */
-const MAX_WEIGHT = 64 * 1024 * 1024;
+const MAX_BODY_BYTES = 64 * 1024 * 1024;
+
+/**
+ * Output that fits in the pipe never shows that the reader has gone. So unless much more is to come,
+ * the first lines are written one by one, with pauses in which a reader that fails at once can end.
+ */
+const SLOW_LINES = 32;
+const PAUSE = 80;
 
 interface Written {
   message: Message<Uint8Array>;
@@ -33,12 +40,15 @@ export class Pipe {
   #written: (Written | undefined)[] = [];
   #first = 0;
   #size = 0;
-  #weight = 0;
+  #bodyBytes = 0;
   /** Those whose write failed. They stay unacknowledged until their copies are confirmed. */
   #unwritten: Message<Uint8Array>[] = [];
+  #lines = 0;
+  #wroteAt = -Infinity;
   #returned: Promise<void> | undefined;
 
-  constructor(bus: Bus, queue: string) {
+  /** `expected` is about how many messages are ready to be written. */
+  constructor(bus: Bus, queue: string, readonly expected: number) {
     this.#bus = bus;
     this.#queue = queue;
     stdout.onError = () => this.#broken.abort();
@@ -49,12 +59,23 @@ export class Pipe {
     return this.#broken.signal;
   }
 
-  /** Resolves when the message may be acknowledged. */
-  write(message: Message<Uint8Array>, line: Line): Promise<void> {
-    return stdout.write(line).then(() => this.#remember(message, line), () => {
-      this.#unwritten.push(message);
-      return this.#returned ??= this.#putBack();
-    });
+  /** Writes a line for each message. Resolves when they may be acknowledged. */
+  async write(messages: Message<Uint8Array>[], lines: Line[]): Promise<void> {
+    const overfills = this.expected * (lines[0].length + 1) > 4 * IN_DOUBT;
+    for (let at = 0, count; at < lines.length; at += count) {
+      const slowly = !overfills && this.#lines < SLOW_LINES;
+      count = slowly ? 1 : lines.length - at;
+      const pause = slowly ? this.#wroteAt + PAUSE / ++this.#lines - performance.now() : 0;
+      if (pause > 0) await sleep(pause);
+      try {
+        await stdout.write(lines.slice(at, at + count));
+      } catch {
+        this.#unwritten.push(...messages.slice(at));
+        return await (this.#returned ??= this.#putBack());
+      }
+      this.#wroteAt = performance.now();
+      for (let i = at; i < at + count; i++) this.#remember(messages[i], lines[i]);
+    }
   }
 
   /** Throws if the reader went away, and says what became of the messages. */
@@ -79,12 +100,12 @@ export class Pipe {
     const size = Buffer.byteLength(line) + 1;
     this.#written.push({ message, size });
     this.#size += size;
-    this.#weight += message.body.length;
+    this.#bodyBytes += message.body.length;
     while (this.#first < this.#written.length - 1) {
       const oldest = this.#written[this.#first]!;
-      if (this.#size - oldest.size < IN_DOUBT && this.#weight <= MAX_WEIGHT) break;
+      if (this.#size - oldest.size < IN_DOUBT && this.#bodyBytes <= MAX_BODY_BYTES) break;
       this.#size -= oldest.size;
-      this.#weight -= oldest.message.body.length;
+      this.#bodyBytes -= oldest.message.body.length;
       this.#written[this.#first++] = undefined;
     }
     if (this.#first > IN_DOUBT) {

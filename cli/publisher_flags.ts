@@ -20,6 +20,7 @@ const HELP: Help = {
   --file PATH           send a whole file as one message   --content-type TYPE
   --mandatory           fail if nobody receives a message, as a replay or a move
                         does without --allow-unrouted
+  --create              with --from, create the queue of -q if it is missing
   --rate 50/s   --delay 10m   --request (print the reply)
   --timeout 30s         give up after so long with no confirm or reply
   --id ID, --reason TEXT   which parked ones; words or --file mend one's body
@@ -33,7 +34,7 @@ const TRIAGE = ["queue", "id", "reason", "count", "timeout"];
 const ACTIONS = {
   unpark: [...TRIAGE, "file"],
   discard: TRIAGE,
-  from: [...TARGET, "count", "mandatory", "allow-unrouted"],
+  from: [...TARGET, "create", "count", "mandatory", "allow-unrouted"],
   request: ["exchange", "key", "queue", "header", "file", "content-type", "rate", "timeout"],
   delete: ["queue", "exchange"],
 };
@@ -49,7 +50,8 @@ export interface PublisherFlags extends CommonFlags {
   headers?: Record<string, string>;
   contentType?: string;
   mandatory: boolean;
-  createsExchange: boolean;
+  /** Whether the exchange or queue is created if it is missing. */
+  creates: boolean;
   rate?: number;
   delay?: number;
   timeout: number;
@@ -65,6 +67,7 @@ export function publisherFlags(args: string[]): PublisherFlags {
     rate: { type: "string" },
     delay: { type: "string" },
     request: { type: "boolean" },
+    create: { type: "boolean" },
     from: { type: "string" },
     unpark: { type: "boolean" },
     discard: { type: "boolean" },
@@ -74,7 +77,8 @@ export function publisherFlags(args: string[]): PublisherFlags {
   flags.exclude("mandatory", "allow-unrouted", "delay");
   flags.need("queue", "unpark", "discard");
   if (action !== "discard") flags.need("unpark", "id", "reason");
-  if (!action) flags.need("from", "count");
+  if (!action) flags.need("from", "count", "create");
+  flags.need("queue", "create");
   if (action === "from" && !flags.has("queue")) flags.need("exchange", "from");
   const common = flags.common(flags.has("key") ? "topic" : "fanout");
 
@@ -96,7 +100,9 @@ export function publisherFlags(args: string[]): PublisherFlags {
     headers: flags.headers(),
     contentType: flags.one("content-type"),
     mandatory: routed || flags.has("mandatory"),
-    createsExchange: flags.has("type") || !(careful || action === "request"),
+    creates: common.queue
+      ? action !== "from" || flags.has("create")
+      : flags.has("type") || !(careful || action === "request"),
     rate: flags.rate("rate"),
     delay: flags.duration("delay"),
     timeout: flags.duration("timeout") ?? 30_000,

@@ -61,22 +61,25 @@ const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
 
 export function toRecord(message: Message<Uint8Array>, reason?: string): string {
   const { exchange, key, id, timestamp, redelivered, headers, properties, wire } = message;
-  return JSON.stringify({
+  const fields = JSON.stringify({
     exchange,
     key,
     id,
-    timestamp,
+    timestamp: timestamp?.toISOString(),
     redelivered,
     reason,
     headers: mapValues(headers, tag),
     properties,
     wire: restores({ id, timestamp, headers, properties }, wire) ? undefined : wire.toBase64(),
-    ...bodyFields(Buffer.from(message.bytes), properties.contentType ?? ""),
   });
+  return `${fields.slice(0, -1)},${bodyFields(message.body, properties.contentType ?? "")}}`;
 }
 
 /** Whether the readable fields alone give back these exact bytes. */
 function restores(parts: MessageParts, wire: Uint8Array): boolean {
+  // Only a header or a time can lose its exact form. The first two bytes say which of them are there.
+  const [hasHeaders, hasTime] = [wire[0] & 0x20, wire[1] & 0x40];
+  if (!hasHeaders && (!hasTime || parts.timestamp)) return true;
   try {
     return Buffer.compare(restoreMessage(NO_BODY, parts).wire, wire) === 0;
   } catch {
@@ -85,18 +88,25 @@ function restores(parts: MessageParts, wire: Uint8Array): boolean {
   }
 }
 
-function bodyFields(data: Buffer, contentType: string): Fields {
-  if (!isUtf8(data)) return { encoding: "base64", body: data.toString("base64") };
+/** The record's last fields, as JSON. A body that is compact JSON already is written as it is. */
+function bodyFields(body: Uint8Array, contentType: string): string {
+  const data = Buffer.from(body.buffer, body.byteOffset, body.length);
+  if (!isUtf8(data)) return `"encoding":"base64","body":"${data.toString("base64")}"`;
   const source = data.toString();
   if (/json/i.test(contentType) || /^\s*[[{]/.test(source)) {
     try {
-      const body = parseExactly(source);
-      return { encoding: "json", body, ...JSON.stringify(body) !== source && { source } };
+      const compact = compactJson(source);
+      const layout = compact === source ? "" : `,"source":${JSON.stringify(source)}`;
+      return `"encoding":"json","body":${compact}${layout}`;
     } catch {
       // It only looks like JSON.
     }
   }
-  return { encoding: "text", body: source };
+  return `"encoding":"text","body":${JSON.stringify(source)}`;
+}
+
+function compactJson(json: string): string {
+  return JSON.stringify(JSON.parse(json)) === json ? json : JSON.stringify(parseExactly(json));
 }
 
 export function fromRecord(line: string): Message<Uint8Array> {
@@ -167,7 +177,7 @@ function bytesOf({ body, source }: Parsed, encoding: string, line: string): Uint
   if (encoding === "json") {
     const compact = JSON.stringify((parseExactly(line) as Parsed).body);
     // The original layout is restored only if nobody has edited the body since.
-    const unedited = source !== undefined && JSON.stringify(parseExactly(source)) === compact;
+    const unedited = source !== undefined && compactJson(source) === compact;
     return text.encode(unedited ? source : compact);
   }
   if (encoding !== "text" && encoding !== "base64") {

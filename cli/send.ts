@@ -9,11 +9,31 @@ import { watchConfirms } from "./progress.ts";
 import type { PublisherFlags } from "./publisher_flags.ts";
 import { finishFirst } from "./run.ts";
 import { note, plural, print, quote } from "./terminal.ts";
+import { watchCreations } from "./topology.ts";
 
 type Bodies = Iterable<Body> | AsyncIterable<Body>;
 
 /** How many keys a replay remembers to have reached a queue. */
 const MAX_KEYS = 10_000;
+
+/** Runs `job`, and says what it has created on the broker and how many messages nobody received. */
+export async function reporting(
+  bus: Bus,
+  flags: PublisherFlags,
+  job: () => Promise<void>,
+): Promise<void> {
+  // Input may never end, so what its first message creates can't wait to be announced.
+  const announce = await watchCreations(bus, flags);
+  const timer = setInterval(() => bus.stats().published > 0 && announce(), 200);
+  try {
+    await job();
+  } finally {
+    clearInterval(timer);
+    await announce();
+  }
+  const { unrouted } = bus.stats();
+  if (unrouted > 0) note(`Nobody received ${plural(unrouted, "message")}: no queue was bound.`);
+}
 
 export async function send(
   bus: Bus,
@@ -47,7 +67,7 @@ export async function request(target: Target<unknown>, flags: PublisherFlags): P
   const format = formatter({ format: "body" });
   for await (const body of paced((await readInput(flags)).messages, rate)) {
     const options = { key, headers, contentType, timeout, codec: asSent };
-    await stdout.write(format(await target.request(body, options)));
+    await stdout.write([format(await target.request(body, options))]);
   }
 }
 

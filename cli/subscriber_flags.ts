@@ -21,6 +21,7 @@ const HELP: Help = {
   -H, --header NAME=VALUE   repeatable, with --match all|any (all)
   --format pretty|body|json   json is lossless, and the publisher reads it
   -v, --verbose         also show times, properties and headers
+  --force               --peek at a quorum queue that counts it as a delivery
   -n, --count N         stop after N messages, having fetched no more
   --idle-timeout 10s    stop after so long with none   --prefetch N
   --delete, --unbind    remove an empty queue or an exchange, or a binding`,
@@ -28,7 +29,7 @@ const HELP: Help = {
 
 /** What the subscriber can do in place of subscribing, and the flags that go with each. */
 const ACTIONS = {
-  peek: ["queue", "count", "format", "verbose"],
+  peek: ["queue", "force", "count", "format", "verbose"],
   info: ["queue", "format"],
   parked: ["queue", "count", "format", "verbose", "id", "reason"],
   delete: ["queue", "exchange"],
@@ -41,6 +42,7 @@ export interface SubscriberFlags extends CommonFlags {
   stream?: { name: string; from?: "first" | Date };
   exec?: string;
   verbose: boolean;
+  force: boolean;
   idleTimeout: number;
   prefetch?: number;
 }
@@ -52,6 +54,7 @@ export function subscriberFlags(args: string[]): SubscriberFlags {
     prefetch: { type: "string" },
     verbose: { type: "boolean", short: "v" },
     peek: { type: "boolean" },
+    force: { type: "boolean" },
     info: { type: "boolean" },
     parked: { type: "boolean" },
     unbind: { type: "boolean" },
@@ -65,6 +68,7 @@ export function subscriberFlags(args: string[]): SubscriberFlags {
   const action = flags.action(ACTIONS);
   flags.need("queue", "peek", "info", "parked", "unbind");
   flags.need("parked", "id", "reason");
+  flags.need("peek", "force");
   flags.need("stream", "since");
   flags.exclude("stream", "queue", "exchange", "transient");
   flags.exclude("exec", "format", "verbose");
@@ -86,6 +90,7 @@ export function subscriberFlags(args: string[]): SubscriberFlags {
     stream: stream === undefined ? undefined : { name: stream, from: since(flags) },
     exec: flags.one("exec"),
     verbose: flags.has("verbose"),
+    force: flags.has("force"),
     idleTimeout: flags.duration("idle-timeout") ?? Infinity,
     prefetch: flags.integer("prefetch", 65535),
   };

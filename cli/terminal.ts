@@ -40,7 +40,7 @@ export function quote(name: string): string {
 }
 
 export function print(line: string): Promise<void> {
-  return stdout.write(escape(line));
+  return stdout.write([escape(line)]);
 }
 
 let statusShown = false;

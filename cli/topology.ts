@@ -80,6 +80,13 @@ export async function mustExist(
   }
 }
 
+/** Refuses a target that is missing, where a mistyped name would swallow the messages. */
+export function checkTarget(bus: Bus, { exchange, queue }: CommonFlags): Promise<void> {
+  return queue
+    ? mustExist(bus, "queue", queue.name, "Check the name, or add --create.")
+    : mustExist(bus, "exchange", exchange!.name, "For a queue type -q, or create it with -t.");
+}
+
 export async function remove(bus: Bus, { exchange, queue }: CommonFlags): Promise<void> {
   const [kind, { name }] = queue ? ["queue", queue] as const : ["exchange", exchange!] as const;
   await mustExist(bus, kind, name);

@@ -49,8 +49,10 @@ export class AckBatcher {
 
   /** Below the oldest unfinished delivery, each run of like outcomes takes one frame. */
   flush(send: SendFrame): void {
-    const tags = Float64Array.from(this.#finished.splice(0)).sort();
+    const tags = new Float64Array(this.#finished.splice(0)).sort();
     const [oldest = this.#latest || Infinity] = this.#unfinished.keys();
+    const last = tags[tags.length - 1];
+    if (last < oldest && this.#requeues.size === 0) return send(last, "ack", true);
     const verbOf = (tag: number) => this.#requeues.get(tag) ?? "ack";
     tags.forEach((tag, i) => {
       const verb = verbOf(tag);

@@ -16,6 +16,9 @@ import { ConsumerCommands } from "./internals.ts";
 /** The most milliseconds that an acknowledgement waits for others to share its frame. */
 const MAX_GATHERING = 5;
 
+/** Larger frames make the broker send in larger bursts, between which its processes wait for each other. */
+const ACKS_PER_FRAME = 128;
+
 /** For how many milliseconds acknowledgements are held back so that the consumer can get full. */
 const MAX_HOLD = 250;
 
@@ -33,6 +36,8 @@ export interface Demand {
   prefetch(current: number): number;
   /** How many more messages the subscription will take. 0 cancels the consumer. */
   wanted(): number;
+  /** A consumer with this prefetch has been started. */
+  started(prefetch: number): void;
   deliver(raw: RawMessage): void;
 }
 
@@ -79,7 +84,10 @@ export class ConsumerChannel {
     this.#options = options;
     this.#demand = demand;
     this.#commands = new ConsumerCommands(channel, (raw) => this.#receive(raw));
-    channel.on("close", () => this.lost = true);
+    channel.on("close", () => {
+      this.lost = true;
+      clearTimeout(this.#timer);
+    });
     this.ended = closing(channel).then((error) => error ?? this.#cancelledByBroker);
   }
 
@@ -103,24 +111,28 @@ export class ConsumerChannel {
     } else {
       this.batcher.finish(tag, verb);
       if (tag > this.#lastTagOfOldConsumer) this.#unsentCredit++;
+      if (verb === "ack" && this.batcher.unsent % ACKS_PER_FRAME === 0) return this.#flush();
     }
     this.flushSoon();
   }
 
   /** Each frame costs a quorum queue a log entry, so acknowledgements are gathered for a moment. */
   flushSoon(): void {
-    if (this.#flushDue) return;
+    if (this.#flushDue || this.lost) return;
     if (this.#credit > 16 + this.prefetch / 2) return this.#flushLater();
-    // The broker is running out of credit, so gather only while each tick brings more.
     this.#flushDue = true;
-    const deadline = performance.now() + MAX_GATHERING;
-    const flushAtLull = (before: number) => {
+    this.#flushAtLull(0, performance.now() + MAX_GATHERING);
+  }
+
+  /** The broker is running out of credit, so this gathers only while each tick brings more. */
+  #flushAtLull(before: number, deadline: number): void {
+    setImmediate(() => {
       const { unsent } = this.batcher;
       const gathering = unsent > before && unsent < this.prefetch / 4;
-      if (gathering && performance.now() < deadline) setImmediate(flushAtLull, unsent);
-      else this.#flush();
-    };
-    setImmediate(flushAtLull, 0);
+      if (gathering && performance.now() < deadline) return this.#flushAtLull(unsent, deadline);
+      this.#flushDue = false;
+      this.#flush();
+    });
   }
 
   /**
@@ -132,7 +144,6 @@ export class ConsumerChannel {
     if (this.#canCancel() && this.#demand.wanted() === 0) this.#cancel();
     this.#send();
     this.lost = true;
-    clearTimeout(this.#timer);
     const mayBeBehind = this.#framesSinceCancel >= MANY_FRAMES;
     if (mayBeQuorum && await this.#commands.answered() && mayBeBehind) {
       const wait = this.#lastFrameAt + CATCH_UP_TIME - performance.now();
@@ -143,13 +154,13 @@ export class ConsumerChannel {
   }
 
   #flushLater(): void {
-    this.#timer ??= setTimeout(() => this.#flush(), MAX_GATHERING);
+    this.#timer ??= setTimeout(() => {
+      this.#timer = undefined;
+      this.#flush();
+    }, MAX_GATHERING);
   }
 
   #flush(): void {
-    this.#flushDue = false;
-    clearTimeout(this.#timer);
-    this.#timer = undefined;
     if (this.lost) return;
     const wanted = this.#demand.wanted();
     if (wanted === 0) {
@@ -184,6 +195,7 @@ export class ConsumerChannel {
     const sentAt = performance.now();
     this.#commands.replace(this.#options.queue, prefetch, this.#options.arguments())
       .then(() => this.roundTrip = Math.min(this.roundTrip, performance.now() - sentAt));
+    this.#demand.started(prefetch);
     this.prefetch = this.#credit = prefetch;
     this.#lastTagOfOldConsumer = this.#lastTag;
     this.#unsentCredit = this.#framesSinceCancel = 0;

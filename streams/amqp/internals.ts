@@ -3,7 +3,7 @@ import type { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
 import type { Readable } from "node:stream";
 import type { Channel, ChannelModel } from "npm:amqplib@2.4.4";
-import { Reader } from "../message/bytes.ts";
+import { Reader, uint32At } from "../message/bytes.ts";
 import { readProperties } from "../message/properties.ts";
 import type { RawMessage } from "../message/raw.ts";
 import type { Verb } from "./ack_batcher.ts";
@@ -13,7 +13,7 @@ interface Internals {
   frameMax: number;
   serverProperties: { version?: string };
   unparsed: { bytes: Buffer; keepOnly(rest: Buffer): void };
-  channels: { buffer: Readable }[];
+  channels: { buffer: Readable; channel?: ChannelInternals }[];
   freeChannels: { set(channel: number): void; clear(channel: number): void };
   releaseChannel(channel: number): void;
   recvFrame(): unknown;
@@ -135,45 +135,57 @@ function retireChannelNumbers(connection: Internals): void {
   };
 }
 
-/**
- * amqplib's decoding of properties loses types, digits and bytes, so Warren reads those frames.
- * It reads the other two frames of a delivery in the same pass, which spares copies of the buffer.
- */
+/** amqplib's decoding of properties loses types, digits and bytes, so Warren reads those frames. */
 function readDeliveries(connection: Internals): void {
   const receive = connection.recvFrame.bind(connection);
-  /** How many of the unparsed bytes have been read here. */
-  let start = 0;
   connection.recvFrame = () => {
-    const { bytes } = connection.unparsed;
-    const end = bytes.length > start + 7 ? start + bytes.readUInt32BE(start + 3) + 8 : Infinity;
-    const frame = end <= bytes.length && bytes[end - 1] === FRAME_END &&
-      readFrame(bytes, start, end);
-    if (frame) {
-      start = end;
-      return frame;
+    for (const { bytes } = connection.unparsed, reader = new Reader(bytes);;) {
+      const start = reader.at;
+      const channel = connection.channels[bytes[start + 1] << 8 | bytes[start + 2]]?.channel;
+      const delivery = channel && readWholeDelivery(reader);
+      if (delivery) {
+        channel.dispatchMessage(delivery.fields, delivery);
+        continue;
+      }
+      const end = frameEnd(bytes, start);
+      const isHeader = end > 0 && bytes[start] === HEADER_FRAME;
+      if (start > 0 || isHeader) {
+        connection.unparsed.keepOnly(bytes.subarray(isHeader ? end : start));
+      }
+      if (!isHeader) return receive();
+      const [size, fields] = [bodySize(bytes, start), readProperties(bytes, start + 19)];
+      return { id: BASIC, channel: bytes.readUInt16BE(start + 1), size, fields };
     }
-    if (start > 0) connection.unparsed.keepOnly(bytes.subarray(start));
-    start = 0;
-    return receive();
   };
 }
 
-/** Gives the frame in amqplib's form, or nothing if it is amqplib's to read. */
-function readFrame(bytes: Buffer, start: number, end: number): object | undefined {
-  const [type, channel, payload] = [bytes[start], bytes.readUInt16BE(start + 1), start + 7];
-  if (type === BODY_FRAME) return { channel, content: bytes.subarray(payload, end - 1) };
-  if (type === HEADER_FRAME) {
-    const size = bytes.readUIntBE(payload + 6, 6);
-    return { id: BASIC, channel, size, fields: readProperties(bytes, payload + 12) };
-  }
-  if (type !== METHOD_FRAME || bytes.readUInt32BE(payload) !== BASIC_DELIVER) return undefined;
-  const reader = new Reader(bytes, payload + 4);
+/** Where the frame at `start` ends, or 0 if it isn't all there. */
+function frameEnd(bytes: Buffer, start: number): number {
+  const end = start + 7 < bytes.length ? start + 8 + uint32At(bytes, start + 3) : Infinity;
+  return end <= bytes.length && bytes[end - 1] === FRAME_END ? end : 0;
+}
+
+function bodySize(bytes: Buffer, headerFrame: number): number {
+  return uint32At(bytes, headerFrame + 11) * 2 ** 32 + uint32At(bytes, headerFrame + 15);
+}
+
+/** Most deliveries come as three frames in a row. Reading those in one pass spares amqplib's steps. */
+function readWholeDelivery(reader: Reader): RawMessage | undefined {
+  const { data, at } = reader;
+  const header = data[at] === METHOD_FRAME ? frameEnd(data, at) : 0;
+  if (!header || uint32At(data, at + 7) !== BASIC_DELIVER) return undefined;
+  const body = data[header] === HEADER_FRAME ? frameEnd(data, header) : 0;
+  const end = body && data[body] === BODY_FRAME ? frameEnd(data, body) : 0;
+  if (!end || bodySize(data, header) !== end - body - 8) return undefined;
+  reader.at = at + 11;
   const fields = {
-    consumerTag: reader.shortText(),
-    deliveryTag: reader.int64(),
+    consumerTag: reader.name(),
+    deliveryTag: Number(reader.int64()),
     redelivered: reader.uint(1) === 1,
-    exchange: reader.shortText(),
-    routingKey: reader.shortText(),
+    exchange: reader.name(),
+    routingKey: reader.name(),
   };
-  return { id: BASIC_DELIVER, channel, fields };
+  reader.at = end;
+  const properties = readProperties(data, header + 19);
+  return { fields, properties, content: data.subarray(body + 7, end - 1), decodedBytes: 0 };
 }

@@ -39,6 +39,8 @@ export class Inbox implements Demand {
   received = 0;
   /** Called when the backlog has been discarded for its size. The channel must then be closed. */
   onOverflow = (): void => {};
+  /** Called for each message that arrives. */
+  onArrival = (): void => {};
   #fixedPrefetch: number | undefined;
   #channel: DeliveryChannel | undefined;
   #queue = READ_ONLY;
@@ -49,7 +51,6 @@ export class Inbox implements Demand {
   /** How many messages were handed back and are yet to come again, and the size of the largest. */
   #handedBack = { count: 0, bytes: 0 };
   #meter = new RateMeter();
-  #meteredPrefetch = 0;
   #averageBytes = 0;
   #awaiting = 0;
   /** How many messages may be in the process, going by the last one. See `Suspects`. */
@@ -70,7 +71,6 @@ export class Inbox implements Demand {
     this.#channel = channel;
     this.#queue = queue;
     this.#discarding = false;
-    this.#meteredPrefetch = 0;
   }
 
   /** The channel is gone. A durable queue will deliver its messages again, so they are dropped. */
@@ -82,7 +82,6 @@ export class Inbox implements Demand {
 
   prefetch(current: number): number {
     if (this.#isFixed) return this.#fixedPrefetch ?? DEFAULT_WINDOW;
-    if (current !== this.#meteredPrefetch) this.#meter.restart(this.#meteredPrefetch = current);
     if (this.#discarding) return current;
     const undecided = this.receiver.undecided ?? NO_DELIVERIES;
     // Deliveries that wait for ack() or in a buffer may be waiting for more to come.
@@ -110,6 +109,10 @@ export class Inbox implements Demand {
     });
   }
 
+  started(prefetch: number): void {
+    this.#meter.restart(prefetch);
+  }
+
   wanted(): number {
     // Cancelling a single active consumer would start the next one while this one is at work.
     if (this.#queue.singleActive || this.#discarding) return Infinity;
@@ -119,6 +122,7 @@ export class Inbox implements Demand {
 
   deliver(raw: RawMessage): void {
     const channel = this.#channel!;
+    this.onArrival();
     if (this.#discarding) return this.#discard(raw);
     if (this.remaining === 0) return this.#giveBack({ raw, channel });
     if (this.receiver.isRepeat?.(raw)) return channel.settle(raw.fields.deliveryTag, "ack");
@@ -131,7 +135,7 @@ export class Inbox implements Demand {
 
   /** To be called when a message has been acknowledged. */
   finished(): void {
-    this.#meter.count();
+    this.#meter.count(this.#channel!.roundTrip);
     if (this.#allowed < Infinity) this.#queue.suspects.succeeded();
   }
 

@@ -60,25 +60,26 @@ export class RateMeter {
   #since = 0;
   #window = 0;
 
-  /** Forgets the rate, which depends on the size of the window. */
-  restart(window: number, since: number = performance.now()): void {
+  /** A new consumer has started, so the last rate says nothing of what this `window` allows. */
+  restart(window: number): void {
     this.#window = window;
     this.#count = 0;
-    this.#since = since;
+    this.#since = performance.now();
     this.#rate = undefined;
   }
 
-  count(): void {
-    if (++this.#count >= this.#window) this.#measure();
+  count(roundTrip: number): void {
+    // A new consumer's first messages take a round trip to come, however quick its handlers are.
+    if (++this.#count >= this.#window) this.#measure(this.#rate === undefined ? roundTrip : 0);
   }
 
   read(): number | undefined {
-    if (performance.now() - this.#since >= 1000) this.#measure();
+    if (performance.now() - this.#since >= 1000) this.#measure(0);
     return this.#rate;
   }
 
-  #measure(): void {
-    const rate = this.#count / Math.max(performance.now() - this.#since, 0.01);
+  #measure(idleTime: number): void {
+    const rate = this.#count / Math.max(performance.now() - this.#since - idleTime, 0.01);
     this.restart(this.#window);
     this.#rate = rate;
   }

@@ -70,6 +70,7 @@ export class BrokerSubscription {
         tracer.process(name, messages as Message<unknown>[], run, server()));
     this.inbox = new Inbox(subscriber, options, { name, report, trace });
     this.inbox.receiver = makeReceiver(this);
+    this.inbox.onArrival = () => this.#reviewSoon();
     // The microtask lets a short-lived subscriber leave before anything is declared.
     this.done = Promise.resolve().then(() => this.#run());
     subscriber.add(() => this.#stop());
@@ -204,14 +205,7 @@ export class BrokerSubscription {
       queue: queue.name,
       mayBeQuorum: traits.mayBeQuorum,
       arguments: () => receiver.arguments?.() ?? {},
-    }, {
-      prefetch: (current) => inbox.prefetch(current),
-      wanted: () => inbox.wanted(),
-      deliver: (raw) => {
-        this.#reviewTimer ??= setTimeout(() => this.#review(), REVIEW_INTERVAL);
-        inbox.deliver(raw);
-      },
-    });
+    }, inbox);
     signal.throwIfAborted();
     this.channel = channel;
     inbox.attach(channel, traits);
@@ -251,6 +245,10 @@ export class BrokerSubscription {
     return [...this.inbox.window.handlers].some((handler) => handler.state === state);
   }
 
+  #reviewSoon(): void {
+    this.#reviewTimer ??= setTimeout(() => this.#review(), REVIEW_INTERVAL);
+  }
+
   #review(): void {
     const { inbox, source: { name: queue } } = this;
     const deliveries = inbox.receiver.review?.() ?? "idle";
@@ -261,8 +259,8 @@ export class BrokerSubscription {
     }
     this.#stalled = stalled;
     inbox.review();
-    const hasWork = inbox.window.holds > 0 || deliveries !== "idle";
-    this.#reviewTimer = hasWork ? setTimeout(() => this.#review(), REVIEW_INTERVAL) : undefined;
+    this.#reviewTimer = undefined;
+    if (inbox.window.holds > 0 || deliveries !== "idle") this.#reviewSoon();
   }
 }
 

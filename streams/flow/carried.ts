@@ -11,7 +11,7 @@ const MAX_DEPTH = 4;
  */
 export function deliveriesIn(value: unknown): Settlement[] {
   const settlement = settlementOf(value);
-  if (settlement) return [settlement];
+  if (settlement) return settlement.alone;
   if (!Array.isArray(value)) return NONE;
   return [...new Set(value.flat(MAX_DEPTH).flatMap((item) => settlementOf(item) ?? NONE))];
 }

@@ -34,6 +34,11 @@ export class Claim {
     return joint;
   }
 
+  /** A second claim on the same messages, which can end on its own. */
+  copy(): Claim {
+    return new Claim(this.holds, this.deliveries);
+  }
+
   /** Whether the work is pointless, because the broker will deliver it again or the bus has closed. */
   get lost(): boolean {
     return this.deliveries.length > 0

@@ -10,7 +10,7 @@ import type { Hold } from "./window.ts";
 
 /** Emits a source's value into the pipeline that begins at `first`. */
 export function emit(first: Link, value: unknown, hold: Hold): void {
-  const deliveries = hold instanceof Settlement ? [hold] : NONE;
+  const deliveries = hold instanceof Settlement ? hold.alone : NONE;
   const claim = new Claim(deliveries.length > 0 ? deliveries : [hold], deliveries);
   claim.path = ".";
   const emission = new Emission(first, claim);

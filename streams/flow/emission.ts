@@ -67,24 +67,25 @@ export class Emission {
     const { claim, first } = this;
     this.#run(value);
     if (!claim.canPark || claim.insideHandler) return;
-    const rest = () => new Claim(claim.holds, claim.deliveries);
-    if (this.thrown) return void rest().fail({ error: this.thrown.error, attempts: 1 });
+    if (this.thrown) return void claim.copy().fail({ error: this.thrown.error, attempts: 1 });
     const missed = this.#mistake || this.arrivals === 0;
     // A handler that returns nothing has ended the work, unless another stage follows.
     if (missed && (value !== undefined || first.hasStage)) {
-      rest().giveBack(false);
+      claim.copy().giveBack(false);
       this.#mistake ??= "dropped";
       return this.#raiseMistake();
     }
-    if (!this.promises) return;
-    const waiting = rest();
-    Promise.all(this.promises)
-      .then(() => waiting.release(), (error) => waiting.fail({ error, attempts: 1 }));
+    if (this.promises) releaseAfter(this.promises, claim.copy());
   }
 
   /** Whether the stage at `link` is getting this emission's value, and not one from elsewhere. */
   feeds(link: Link): boolean {
     return !!this.#link?.callsObserver || link.leadsTo(this.ends);
+  }
+
+  /** Whether `link` gets a message just as its source made it. */
+  isStraightFromSource(link: Link): boolean {
+    return link === this.first && this.claim.path === "." && !!this.claim.holds[0].message;
   }
 
   /** Notes that a stage or a callback has taken the value. */
@@ -102,8 +103,12 @@ export class Emission {
     if (deliveries.length === 0) {
       return onRoute ? onRoute.#visit(link, value, deliver) : deliver(value);
     }
-    // An operator such as delay() or bufferTime() has let go of them, so they travel on from here.
     if (onRoute) onRoute.#steps++;
+    Emission.#resume(link, value, deliver, deliveries);
+  }
+
+  /** An operator such as delay() or bufferTime() has let go of deliveries, which travel on from `link`. */
+  static #resume(link: Link, value: unknown, deliver: Deliver, deliveries: Settlement[]): void {
     const claim = new Claim(deliveries, deliveries);
     claim.path = `#${deliveries[0].reappearances++}`;
     for (const delivery of deliveries) delivery.isInBuffer = undefined;
@@ -124,7 +129,8 @@ export class Emission {
   }
 
   #visit(link: Link, value: unknown, deliver: Deliver): void {
-    const [previous, previousValue] = [this.#link, this.#value];
+    const previous = this.#link;
+    const previousValue = this.#value;
     this.#steps++;
     if (value !== previousValue && this.#replacesDelivery(link, value)) {
       this.#mistake = "replaced";
@@ -142,7 +148,7 @@ export class Emission {
   }
 
   #visitCallback(link: Link, value: unknown, deliver: Deliver): void {
-    for (const delivery of this.claim.deliveries) delivery.observed ||= this.result === undefined;
+    if (this.result === undefined) this.claim.deliveries.forEach((it) => it.observed = true);
     const { arrivals } = this;
     deliver(value);
     if (!link.hidesEnd || (link.mayTakeOne && link.closed)) this.arrive();
@@ -156,7 +162,8 @@ export class Emission {
       this.#mistake = "dropped";
       return outsideEmission(() => link.subscriber.error(failure.error));
     }
-    const [steps, { inputs }] = [this.#steps, next[0]];
+    const steps = this.#steps;
+    const { inputs } = next[0];
     deliver(value);
     link.hasInnerSubscriptions ||= next[0].inputs > inputs;
     if (this.#steps !== steps || this.thrown || !this.claim.canPark) return;
@@ -198,6 +205,10 @@ export class Emission {
     const cause = this.#mistake;
     if (cause && !first.closed) outsideEmission(() => raiseUntracked(first, cause));
   }
+}
+
+function releaseAfter(promises: PromiseLike<unknown>[], claim: Claim): void {
+  Promise.all(promises).then(() => claim.release(), (error) => claim.fail({ error, attempts: 1 }));
 }
 
 /** The deliveries in `value` that are `link`'s to work on, unless an emission holds them already. */

@@ -62,7 +62,7 @@ export class Link {
 
   /** Whether a value that enters here is on its way to one of `ends`. */
   leadsTo(ends: Link[]): boolean {
-    if (ends.includes(this.ends()[0])) return true;
+    if (ends[0] === this || ends.includes(this.ends()[0])) return true;
     return this.onward().some((link) => ends.includes(link));
   }
 

@@ -39,8 +39,8 @@ export function onBehalfOf<T>(branches: Branches | undefined, work: () => T): T 
 
 /** It doesn't use `instanceof`, since the Subscriber may be from another copy of RxJS. */
 export function isSubscriber(value: unknown): value is Subscriber<unknown> {
-  const { next, add, unsubscribe } = Object(value);
-  return !!next && !!add && !!unsubscribe;
+  const candidate = value as Partial<Subscriber<unknown>> | null | undefined;
+  return !!candidate?.next && !!candidate.add && !!candidate.unsubscribe;
 }
 
 /**

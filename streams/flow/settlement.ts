@@ -39,6 +39,8 @@ export interface Failure {
 
 /** The hold on a delivery, which also collects its outcome. */
 export class Settlement extends Hold {
+  /** An array of this alone. Every claim on it needs one, so they share it. */
+  readonly alone: Settlement[] = [this];
   outcome: Outcome | undefined;
   /** Whether the outcome has been carried out, so that it can't change. */
   settled = false;
@@ -56,7 +58,7 @@ export class Settlement extends Hold {
   isInBuffer: (() => boolean) | undefined;
   /** How often it has turned up again after its first emission. It keeps derived ids apart. */
   reappearances = 0;
-  /** Called when it gets an outcome while it is held. `for await` then releases it. */
+  /** Called when it gets an outcome, which lets `for await` release it at once. */
   onOutcome: (() => void) | undefined;
 
   /** `round` is how often `retryLater` has postponed the message already. */
@@ -100,8 +102,8 @@ export class Settlement extends Hold {
     if (this.outcome && SEVERITY[this.outcome.type] >= SEVERITY[outcome.type]) return;
     this.outcome = outcome;
     this.error = error;
-    if (this.holders > 0) return this.onOutcome?.();
     this.retain();
+    this.onOutcome?.();
     this.release();
   }
 

@@ -18,7 +18,7 @@ import { hasCode, quote, WarrenError } from "../support/errors.ts";
 import { takeTurn } from "./lock.ts";
 import { QueueReader } from "./reader.ts";
 
-const MAX_BATCH = 512;
+const MAX_BATCH = 2048;
 
 /** Runs `work` on a look at a queue, and then puts back what it has left. The queue must exist. */
 export function lookAt<T>(
@@ -87,7 +87,7 @@ export class Look {
   /** Fetches up to `most` more messages. The batches start small, in case the bodies are large. */
   async nextBatch(most = Infinity): Promise<RawMessage[]> {
     const { settings } = this.queue;
-    const size = Math.min(most, Math.max(this.rotates ? 16 : 1, 8 * this.#fetched), MAX_BATCH);
+    const size = Math.min(most, Math.max(this.rotates ? 16 : 1, 16 * this.#fetched), MAX_BATCH);
     const fitting = Math.min(size, Math.ceil(MAX_WINDOW_BYTES / this.#largestBody));
     // A consumer that leaves would delete an auto-delete queue, and a single active one gets nothing.
     const canConsume = settings && !settings.auto_delete && !settings["x-single-active-consumer"];

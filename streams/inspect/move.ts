@@ -36,7 +36,7 @@ export function move(
       const batch = await look.nextBatch(oneAtATime ? 1 : limit - moved);
       if (batch.length === 0) break;
       for (const raw of batch) {
-        const value = new Message(new Uint8Array(raw.content), { raw, codec: asSent });
+        const value = new Message(undefined, { raw, codec: asSent });
         const confirmed = publish(bus, { to, codec: undefined, value, options }).then(() => {
           moved++;
           onProgress?.(moved, Math.min(look.depth, limit));

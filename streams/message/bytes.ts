@@ -30,14 +30,19 @@ export function fromText(text: string): Buffer {
   }));
 }
 
+/** Unlike Buffer's own method, it doesn't check its arguments, which would take longer than the reading. */
+export function uint32At(data: Buffer, at: number): number {
+  return (data[at] << 24 | data[at + 1] << 16 | data[at + 2] << 8 | data[at + 3]) >>> 0;
+}
+
 /** A number if that is exact, and otherwise a bigint. */
 export function int64At(data: Buffer, at: number): number | bigint {
-  const value = data.readInt32BE(at) * 2 ** 32 + data.readUInt32BE(at + 4);
+  const value = (uint32At(data, at) | 0) * 2 ** 32 + uint32At(data, at + 4);
   return Number.isSafeInteger(value) ? value : data.readBigInt64BE(at);
 }
 
-/** Most names and keys are those of the message before, and comparing is cheaper than decoding. */
-const recent: string[] = Array(256).fill("");
+/** Names that were read lately, each with its bytes. */
+const recentNames = Array<{ text: string; bytes: Uint8Array } | undefined>(256).fill(undefined);
 
 export class Reader {
   constructor(readonly data: Buffer, public at = 0) {}
@@ -63,18 +68,22 @@ export class Reader {
   }
 
   shortText(): string {
+    return toText(this.data, this.skip(this.uint(1)), this.at);
+  }
+
+  /** A short text that is likely to come again, such as a key. Comparing is cheaper than decoding. */
+  name(): string {
     const { data } = this;
-    const size = this.uint(1);
+    const size = data[this.skip(1)];
     const start = this.skip(size);
-    // What is longer is most often an id, which doesn't come again.
-    if (size > 32) return toText(data, start, this.at);
-    const slot = (31 * size + data[this.at - 1]) & 255;
-    const known = recent[slot];
-    let same = known.length === size;
-    for (let i = 0; same && i < size; i++) {
-      same = data[start + i] < 0x80 && data[start + i] === known.charCodeAt(i);
-    }
-    return same ? known : recent[slot] = toText(data, start, this.at);
+    const slot = size && (31 * size + 7 * data[start] + 101 * data[this.at - 1]) & 255;
+    const known = recentNames[slot];
+    let same = known?.bytes.length === size;
+    for (let i = 0; same && i < size; i++) same = data[start + i] === known!.bytes[i];
+    if (same) return known!.text;
+    const [text, bytes] = [toText(data, start, this.at), data.subarray(start, this.at)];
+    recentNames[slot] = { text, bytes: new Uint8Array(bytes) };
+    return text;
   }
 
   /** Bytes that follow their length. */
@@ -90,13 +99,18 @@ export class Writer {
   #data = Buffer.allocUnsafeSlow(256);
 
   uint(size: number, value: number): this {
-    const at = this.#reserve(size);
-    this.#data.writeUIntBE(value, at, size);
+    return this.overwrite(this.#reserve(size), size, value);
+  }
+
+  /** Writes a number of up to four bytes over what is at `at`. */
+  overwrite(at: number, size: number, value: number): this {
+    if (!(value >= 0 && value < 2 ** (8 * size))) throw new RangeError(`${value} is out of range`);
+    for (let i = size - 1; i >= 0; i--, value >>>= 8) this.#data[at + i] = value;
     return this;
   }
 
   uint64(value: number | bigint): this {
-    if (value >= 0 && value < 2 ** 48) return this.uint(2, 0).uint(6, Number(value));
+    if (value >= 0 && value < 2 ** 32) return this.uint(4, 0).uint(4, Number(value));
     const at = this.#reserve(8);
     this.#data.writeBigUInt64BE(BigInt.asUintN(64, BigInt(value)), at);
     return this;
@@ -129,8 +143,7 @@ export class Writer {
   block(fill: () => unknown): this {
     const start = this.#reserve(4);
     fill();
-    this.#data.writeUInt32BE(this.length - start - 4, start);
-    return this;
+    return this.overwrite(start, 4, this.length - start - 4);
   }
 
   /** Hands over a copy of what was written, and starts again. */

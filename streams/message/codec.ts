@@ -1,7 +1,7 @@
 import { Buffer, isUtf8 } from "node:buffer";
 import process from "node:process";
 import { messageOf, WarrenError } from "../support/errors.ts";
-import { andThen, explaining, type MaybePromise } from "../support/values.ts";
+import { andThen, isThenable, type MaybePromise } from "../support/values.ts";
 import { asBuffer } from "./bytes.ts";
 import { header } from "./headers.ts";
 import { parseJson, stringifyJson } from "./json.ts";
@@ -95,6 +95,11 @@ export function json<T = unknown>(schema?: Schema<T>): Codec<T> {
   }) as Codec<T>;
 }
 
+/** Whether decoding a message again gives an equal body, at once. A schema's defaults might not. */
+export function isRepeatable(codec: AsyncCodec<unknown> | undefined): boolean {
+  return !codec || codec === anyJson || codec === bytes || codec === asSent;
+}
+
 /** The codec that sends `body` where the user has chosen none. */
 export function codecFor(body: unknown): Codec<unknown> {
   if (typeof body === "string") return text;
@@ -102,7 +107,7 @@ export function codecFor(body: unknown): Codec<unknown> {
 }
 
 export function isJson(contentType: string | undefined): boolean {
-  return /^[^;]*[/+]json\s*(;|$)/i.test(contentType ?? "");
+  return contentType === anyJson.contentType || /^[^;]*[/+]json\s*(;|$)/i.test(contentType ?? "");
 }
 
 function codecOf(data: Uint8Array, contentType?: string): AsyncCodec<unknown> {
@@ -114,10 +119,16 @@ function codecOf(data: Uint8Array, contentType?: string): AsyncCodec<unknown> {
 }
 
 export function encode<T>(codec: AsyncCodec<T>, body: T): MaybePromise<Uint8Array> {
-  return explaining(
-    () => andThen(codec.encode(body), checkBytes),
-    (error) => new WarrenError("UNENCODABLE", `Cannot encode the body: ${messageOf(error)}`, error),
-  );
+  try {
+    const data = andThen(codec.encode(body), checkBytes);
+    return data instanceof Promise ? data.catch(cannotEncode) : data;
+  } catch (error) {
+    return cannotEncode(error);
+  }
+}
+
+function cannotEncode(error: unknown): never {
+  throw new WarrenError("UNENCODABLE", `Cannot encode the body: ${messageOf(error)}`, error);
 }
 
 function checkBytes(data: unknown): Uint8Array {
@@ -125,13 +136,18 @@ function checkBytes(data: unknown): Uint8Array {
   throw new TypeError("the codec's encode() must return a Uint8Array");
 }
 
-/** Decodes a body into memory of its own, and notes its weight. */
+/** Decodes a body into memory of its own, and notes its `decodedBytes`. */
 export function decode<T>(codec: AsyncCodec<T> | undefined, raw: RawMessage): MaybePromise<T> {
-  return explaining(() => read(codec, raw) as MaybePromise<T>, undecodable);
+  try {
+    const body = read(codec, raw) as MaybePromise<T>;
+    return isThenable(body) ? Promise.resolve(body).catch(cannotDecode) : body;
+  } catch (error) {
+    return cannotDecode(error);
+  }
 }
 
-function undecodable(error: unknown): WarrenError {
-  return new WarrenError("UNDECODABLE", `Cannot decode the body: ${messageOf(error)}`, error);
+function cannotDecode(error: unknown): never {
+  throw new WarrenError("UNDECODABLE", `Cannot decode the body: ${messageOf(error)}`, error);
 }
 
 function read(chosen: AsyncCodec<unknown> | undefined, raw: RawMessage): unknown {

@@ -80,7 +80,7 @@ function decodeField(field: Uint8Array): HeaderValue {
 
 export function readTable(data: Buffer): Table {
   const [reader, table] = [new Reader(data), new Map()];
-  while (!reader.done) table.set(reader.shortText(), nextField(reader));
+  while (!reader.done) table.set(reader.name(), nextField(reader));
   return table;
 }
 
@@ -93,19 +93,31 @@ export function header(table: Table | undefined, name: string): HeaderValue | un
   return field && decodeField(field);
 }
 
+const NO_HEADERS = Object.freeze({});
+
+/** Writes one header after another. Making a Writer takes longer than using it. */
+const fieldWriter = new Writer();
+
 export function headersOf(table: Table | undefined): Readonly<MessageHeaders> {
-  const entries = Array.from(table ?? [], ([name, field]) => [name, decodeField(field)]);
+  if (!table) return NO_HEADERS;
+  const entries = Array.from(table, ([name, field]) => [name, decodeField(field)]);
   return Object.freeze(Object.fromEntries(entries));
 }
 
 /** `table` with `headers` added. One that already has the given value keeps its bytes. */
-export function withHeaders(table: Table | undefined, headers: MessageHeaders): Table {
+export function withHeaders(
+  table: Table | undefined,
+  headers: MessageHeaders,
+  writer = fieldWriter,
+): Table {
+  writer.length = 0;
   if (!isRecord(headers)) throw invalid("Headers must be a plain object.");
   const result = new Map(table);
   for (const [name, value] of Object.entries(headers)) {
-    if (value === undefined || isDeepStrictEqual(header(table, name), value)) continue;
+    if (value === undefined) continue;
+    if (table?.has(name) && isDeepStrictEqual(header(table, name), value)) continue;
     checkName("header name", name, { empty: true });
-    result.set(name, writeField(new Writer(), value, name).take());
+    result.set(name, writeField(writer, value, name).take());
   }
   return result;
 }
@@ -143,7 +155,7 @@ function writeField(writer: Writer, value: unknown, name: string): Writer {
     return as("D").uint(1, places).uint(4, digits >>> 0);
   }
   if (isRecord(value)) {
-    writeTable(as("F"), withHeaders(undefined, value));
+    writeTable(as("F"), withHeaders(undefined, value, new Writer()));
     return writer;
   }
   throw invalid(

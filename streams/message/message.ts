@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { SETTLEMENT, type Settlement } from "../flow/settlement.ts";
 import { INSPECT, isPlainObject, snapshot } from "../support/values.ts";
 import { Writer } from "./bytes.ts";
-import { type AsyncCodec, type Codec, decode } from "./codec.ts";
+import { type AsyncCodec, type Codec, decode, isRepeatable } from "./codec.ts";
 import { headersOf, type MessageHeaders, toDate } from "./headers.ts";
 import { MESSAGE_MARK } from "./json.ts";
 import { type Properties, writeProperties } from "./properties.ts";
@@ -20,6 +20,8 @@ export interface Envelope {
   settlement?: Settlement;
   receivedAt?: Date;
 }
+
+const wireWriter = new Writer();
 
 /** The envelope of a real message, and `undefined` for any other value. */
 export let envelopeOf: (value: unknown) => Envelope | undefined;
@@ -58,7 +60,8 @@ export class Message<T, K extends string = string> {
 
   /** Its properties and headers exactly as they arrived, in AMQP's encoding. */
   get wire(): Uint8Array {
-    return new Uint8Array(writeProperties(new Writer(), this.#envelope.raw.properties).take());
+    wireWriter.length = 0;
+    return new Uint8Array(writeProperties(wireWriter, this.#envelope.raw.properties).take());
   }
 
   /** The exchange it was published to; `""` if it was sent straight to a queue. */
@@ -88,9 +91,13 @@ export class Message<T, K extends string = string> {
 
   /** The other AMQP properties that it has, frozen. */
   get properties(): Readonly<Properties> {
-    const { headers: _, messageId: _id, timestamp: _time, ...rest } = this.#envelope.raw.properties;
-    const given = Object.entries(rest).filter(([, value]) => value !== undefined);
-    return Object.freeze(Object.fromEntries(given));
+    const all = this.#envelope.raw.properties as Record<string, unknown>;
+    const others: Record<string, unknown> = {};
+    for (const name in all) {
+      const hasGetter = name === "headers" || name === "messageId" || name === "timestamp";
+      if (!hasGetter && all[name] !== undefined) others[name] = all[name];
+    }
+    return Object.freeze(others);
   }
 
   /** Reads the original bytes with another codec or, given none, by their content type. */
@@ -160,19 +167,28 @@ export function withBody<M extends Message<unknown>>(message: M, body: unknown, 
   return new Kind(body, { ...envelope, mapped: mapped || envelope.mapped });
 }
 
-/** Notes a message's body, or plain data. The function that it gives returns the value as it is now. */
-export function remember<T>(value: T): (() => T) | undefined {
+/**
+ * Notes a value as it is now, and gives a function that returns it so. A message that no code of the
+ * program's has seen is `untouched`, and can be decoded again, which spares a copy of its body.
+ */
+export function remember<T>(value: T, untouched = false): (() => T) | undefined {
   if (value instanceof Message) {
-    const { body } = value;
-    if (typeof body !== "object") return undefined;
-    const before = snapshot(body);
-    return () => isUnchanged(body, before) ? value : withBody(value, before, false);
+    if (typeof value.body !== "object") return undefined;
+    const { codec, raw } = envelopeOf(value)!;
+    const before = untouched && isRepeatable(codec) ? undefined : snapshot(value.body);
+    return () => {
+      const body = before === undefined ? decode(codec, raw) : before;
+      return isUnchanged(value.body, body) ? value : withBody(value, body, false);
+    };
   }
+  return Array.isArray(value) || isPlainObject(value) ? rememberData(value) : undefined;
+}
+
+function rememberData<T extends object>(value: T): () => T {
   if (Array.isArray(value) && value.some((item) => item instanceof Message)) {
     const items = value.map((item) => remember(item) ?? (() => item));
     return () => items.map((restore) => restore()) as T;
   }
-  if (!isPlainObject(value) && !Array.isArray(value)) return undefined;
   const before = snapshot(value);
   return () => isUnchanged(value, before) ? value : before;
 }

@@ -1,4 +1,4 @@
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import { Reader, type Writer } from "./bytes.ts";
 import { readTable, type Table, writeTable } from "./headers.ts";
 
@@ -34,54 +34,43 @@ export interface RawProperties extends Properties {
   clusterId?: string;
 }
 
-/** In the order of the wire, where a flag for each, from the highest bit down, says if it is there. */
-const NAMES = [
-  "contentType",
-  "contentEncoding",
-  "headers",
-  "deliveryMode",
-  "priority",
-  "correlationId",
-  "replyTo",
-  "expiration",
-  "messageId",
-  "timestamp",
-  "type",
-  "userId",
-  "appId",
-  "clusterId",
-] as const;
-
+/** A flag for each property, from the highest bit down, says if it is there. They follow in this order. */
 export function readProperties(data: Buffer, start = 0): RawProperties {
   const reader = new Reader(data, start);
   const flags = reader.uint(2);
-  const properties: Record<string, unknown> = {};
-  for (let i = 0; i < NAMES.length; i++) {
-    if (!(flags & (0x8000 >> i))) continue;
-    const name = NAMES[i];
-    if (name === "headers") properties[name] = readTable(reader.block());
-    else if (name === "timestamp") properties[name] = reader.int64();
-    else if (name === "deliveryMode" || name === "priority") properties[name] = reader.uint(1);
-    else properties[name] = reader.shortText();
-  }
-  return properties;
+  return {
+    contentType: flags & 0x8000 ? reader.name() : undefined,
+    contentEncoding: flags & 0x4000 ? reader.name() : undefined,
+    headers: flags & 0x2000 ? readTable(reader.block()) : undefined,
+    deliveryMode: flags & 0x1000 ? reader.uint(1) : undefined,
+    priority: flags & 0x800 ? reader.uint(1) : undefined,
+    correlationId: flags & 0x400 ? reader.shortText() : undefined,
+    replyTo: flags & 0x200 ? reader.name() : undefined,
+    expiration: flags & 0x100 ? reader.name() : undefined,
+    messageId: flags & 0x80 ? reader.shortText() : undefined,
+    timestamp: flags & 0x40 ? reader.int64() : undefined,
+    type: flags & 0x20 ? reader.name() : undefined,
+    userId: flags & 0x10 ? reader.name() : undefined,
+    appId: flags & 0x8 ? reader.name() : undefined,
+    clusterId: flags & 0x4 ? reader.name() : undefined,
+  };
 }
 
+const NAMES = Object.keys(readProperties(Buffer.alloc(2))) as (keyof RawProperties)[];
+
 export function writeProperties(writer: Writer, properties: RawProperties): Writer {
-  const values = NAMES.map((name) => properties[name] ?? undefined);
-  const flags = values.reduce<number>(
-    (sum, it, i) => it === undefined ? sum : sum | 0x8000 >> i,
-    0,
-  );
-  writer.uint(2, flags);
-  NAMES.forEach((name, i) => {
-    const value = values[i];
-    if (value === undefined) return;
+  const flagsAt = writer.length;
+  let flags = 0;
+  writer.uint(2, 0);
+  for (let i = 0; i < NAMES.length; i++) {
+    const [name, value] = [NAMES[i], properties[NAMES[i]]];
+    if (value === undefined || value === null) continue;
+    flags |= 0x8000 >> i;
     if (name === "headers") writeTable(writer, value as Table);
     else if (name === "timestamp") writer.uint64(value as number);
     else if (name === "deliveryMode" || name === "priority") writer.uint(1, value as number);
     else if (typeof value === "string") writer.shortText(value, name);
     else throw new TypeError(`${name} must be a string`);
-  });
-  return writer;
+  }
+  return writer.overwrite(flagsAt, 2, flags);
 }

@@ -15,24 +15,22 @@ export function iterable<T>(source: Observable<T>): MessageSource<T> {
 }
 
 function iterate<T>(source: Observable<T>): AsyncIterator<T> {
-  const waiting = new Deque<[T, Claim]>();
+  const waiting = new Deque<{ value: T; claim: Claim }>();
   const changes = new Watch();
   let failure: { error: unknown } | undefined;
   /** The claim on the value that the loop's body has. */
   let current: Claim | undefined;
-  /** The deliveries that the loop has had, and may not have settled. */
-  let yielded: Settlement[] = [];
-  const release = (claim: Claim | undefined, unfinished = false) => {
-    if (!claim) return;
-    if (claim === current) current = undefined;
-    claim.countAsHandling(-1);
-    if (unfinished) claim.giveBack();
-    else claim.release();
+  /** Deliveries that the loop has gone past without settling them. */
+  const unsettled = new Set<Settlement>();
+  const releaseCurrent = () => {
+    const claim = current;
+    current = undefined;
+    for (const it of claim?.deliveries ?? []) if (!it.outcome) unsettled.add(it);
+    claim?.countAsHandling(-1).release();
   };
   const stage = new Subscriber<T>({
     next(value) {
-      const claim = claimAt(input, value).countAsHandling(1);
-      waiting.push([value, claim]);
+      waiting.push({ value, claim: claimAt(input, value).countAsHandling(1) });
       changes.check();
     },
     error: (error: unknown) => failure = { error },
@@ -43,31 +41,28 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
 
   return {
     async next() {
-      release(current);
-      while (true) {
-        await changes.until(() => waiting.size > 0 || stage.closed);
-        if (waiting.size === 0 && !stage.closed) continue;
-        const [value, claim] = waiting.shift() ?? [];
-        if (!claim) return failure ? Promise.reject(failure.error) : { done: true, value };
-        if (claim.lost || claim.draining) release(claim, true);
-        else {
-          release(current);
+      releaseCurrent();
+      while (waiting.size > 0 || !stage.closed) {
+        if (waiting.size === 0) await changes.until(() => waiting.size > 0 || stage.closed);
+        const { value, claim } = waiting.shift() ?? {};
+        if (claim?.lost || claim?.draining) claim.countAsHandling(-1).giveBack();
+        else if (claim) {
+          releaseCurrent();
           current = claim;
-          for (const delivery of claim.toAcknowledge) {
-            delivery.onOutcome = () => claim === current && release(claim);
-            if (yielded.push(delivery) % 512 === 0) {
-              yielded = yielded.filter((it) => !it.settled && !it.lost);
-            }
+          for (const delivery of claim.deliveries) {
+            delivery.onOutcome = () =>
+              claim === current ? releaseCurrent() : unsettled.delete(delivery);
           }
           return { value: value as T };
         }
       }
+      return failure ? Promise.reject(failure.error) : { done: true, value: undefined };
     },
     return(value) {
       stage.unsubscribe();
-      release(current);
-      for (const settlement of yielded) settlement.giveBack();
-      for (const [, claim] of waiting.drain()) release(claim, true);
+      releaseCurrent();
+      for (const delivery of unsettled) delivery.giveBack();
+      for (const { claim } of waiting.drain()) claim.countAsHandling(-1).giveBack();
       return Promise.resolve({ done: true, value });
     },
   };

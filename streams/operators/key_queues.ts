@@ -11,6 +11,8 @@ export class Item<T> {
   retryBatchSize: number | undefined;
   /** How many places in its source's window it accounts for. */
   places = 0;
+  /** Whether the value came straight from its source, so that no operator can have changed it. */
+  untouched = false;
   /** Gives the value as it was before its first attempt. */
   restore: (() => T) | undefined;
 

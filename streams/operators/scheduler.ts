@@ -7,7 +7,7 @@
 // An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
 import { Claim } from "../flow/claim.ts";
 import { claimAt } from "../flow/claiming.ts";
-import { outsideEmission } from "../flow/emission.ts";
+import { currentEmission, outsideEmission } from "../flow/emission.ts";
 import type { Link } from "../flow/link.ts";
 import { linkOf, stageLink, subscribeLink } from "../flow/rxjs_internals.ts";
 import { TrackedObservable } from "../flow/tracked.ts";
@@ -171,6 +171,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
     let claim = claimAt(this.#input, value);
     if (this.policy.latest && !claim.canPark) claim = withoutPlaces(claim);
     const item = new Item(value, claim.countAsHandling(1));
+    item.untouched = currentEmission()?.isStraightFromSource(this.#input) ?? false;
     const { holds } = claim;
     this.#items++;
     for (const { window } of holds) {
@@ -256,7 +257,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
       this.#pause.started();
       const job = new Job(this, next.queue, next.items);
       if (job.claim!.canPark || this.options.attempts) {
-        for (const item of next.items) item.restore = remember(item.value);
+        for (const item of next.items) item.restore = remember(item.value, item.untouched);
       }
       this.#calling = job;
       job.run(this.policy.handler);

@@ -5,7 +5,7 @@
 // in flight until the broker answers. If the channel closes first, it goes back to its route.
 import type { Hold } from "../flow/window.ts";
 import { messageOf, quote, WarrenError } from "../support/errors.ts";
-import { backoffDelay, sleep, Watch } from "../support/time.ts";
+import { AbortGroups, backoffDelay, sleep, Watch } from "../support/time.ts";
 import type { MaybePromise } from "../support/values.ts";
 import type { Destination, OutgoingMessage, Payload } from "./outgoing.ts";
 
@@ -42,6 +42,7 @@ export class Outbox extends Watch {
   #messages = new Set<OutgoingMessage>();
   /** The sender of every message that comes from no Warren source. */
   #unknownSender = { unconfirmedBytes: 0 };
+  #signals = new AbortGroups<OutgoingMessage>((it) => this.finish(it, aborted(it)));
   #serial = 0;
   #routes = new Map<string, Route>();
   #busyRoutes = new Set<Route>();
@@ -69,10 +70,7 @@ export class Outbox extends Watch {
     if (this.#sealed) throw new WarrenError("CLOSED", "Cannot publish: the bus is closed.");
     if (message.signal?.aborted) throw aborted(message);
     if (!(payload instanceof Promise)) this.#charge(message, payload, holds);
-    message.signal?.addEventListener(
-      "abort",
-      message.onAbort = () => this.finish(message, aborted(message)),
-    );
+    if (message.signal) this.#signals.add(message.signal, message);
     message.serial = ++this.#serial;
     this.#messages.add(message);
     const route = this.#routeTo(message.to);
@@ -128,7 +126,7 @@ export class Outbox extends Watch {
         this.#routes.get(id)?.messages.delete(message);
       }
     }
-    message.signal?.removeEventListener("abort", message.onAbort!);
+    if (message.signal) this.#signals.delete(message.signal, message);
     this.#discharge(message);
     message.onFinish(error, message);
     this.check();

@@ -65,7 +65,6 @@ export class OutgoingMessage implements Payload {
 
   // The outbox's own notes.
   serial = 0;
-  onAbort: (() => void) | undefined;
   refusals = 0;
   inFlight = false;
   /** It is suspected of being refused, so it travels with no other. */

@@ -81,6 +81,29 @@ export class Watch {
   }
 }
 
+/** Tells items that their signal has aborted. A signal is slow with many listeners, so each gets one. */
+export class AbortGroups<T> {
+  #groups = new Map<AbortSignal, Set<T>>();
+
+  constructor(readonly onAbort: (item: T) => void) {}
+
+  add(signal: AbortSignal, item: T): void {
+    this.#groups.set(signal, (this.#groups.get(signal) ?? new Set<T>()).add(item));
+    signal.addEventListener("abort", this);
+  }
+
+  delete(signal: AbortSignal, item: T): void {
+    const group = this.#groups.get(signal)!;
+    if (!group.delete(item) || group.size > 0) return;
+    this.#groups.delete(signal);
+    signal.removeEventListener("abort", this);
+  }
+
+  handleEvent({ target }: Event): void {
+    this.#groups.get(target as AbortSignal)?.forEach((item) => this.onAbort(item));
+  }
+}
+
 /** Runs the tasks of each name one after another. */
 export class Turns {
   #latest = new Map<string, Promise<unknown>>();

@@ -9,7 +9,9 @@ export const NONE: never[] = [];
 
 /** The items of both arrays, each once. It is `items` itself if that has all of `more` already. */
 export function union<T>(items: T[], more: T[]): T[] {
-  if (more.length === 0 || (more.length === 1 && items.includes(more[0]))) return items;
+  if (more === items || more.length === 0 || (more.length === 1 && items.includes(more[0]))) {
+    return items;
+  }
   return [...new Set(items.concat(more))];
 }
 
@@ -23,20 +25,6 @@ export function andThen<T, R>(
   next: (value: T) => MaybePromise<R>,
 ): MaybePromise<R> {
   return isThenable(value) ? Promise.resolve(value).then(next) : next(value);
-}
-
-/** Gives what `work` gives. If it throws or rejects, `explain` turns that into the error to raise. */
-export function explaining<T>(
-  work: () => MaybePromise<T>,
-  explain: (error: unknown) => unknown,
-): MaybePromise<T> {
-  try {
-    const result = work();
-    if (!isThenable(result)) return result;
-    return Promise.resolve(result).catch((error) => Promise.reject(explain(error)));
-  } catch (error) {
-    throw explain(error);
-  }
 }
 
 /** The method by which `console.log` and a notebook show an object. */
