@@ -1,6 +1,7 @@
 /**
- * `deno task pack [FILE]`: the tarball of `deno pack`, with a package.json that says what deno.json
- * does. By itself `deno pack` leaves out `engines`, and widens an exact version to a range.
+ * `deno task pack [FILE]`: the tarball of `deno pack`, with a better package.json. By itself
+ * `deno pack` leaves out `engines`, widens amqplib's exact version to a range, and lets Warren bring
+ * a copy of RxJS instead of using the program's own.
  *
  * @module
  */
@@ -22,9 +23,9 @@ async function pack(output: string): Promise<number> {
   await capture(["tar", "-xzf", plain, "-C", folder]);
   const path = join(folder, "package/package.json");
   const stated = { ...JSON.parse(await Deno.readTextFile(path)), engines: manifest.engines };
-  for (const [name, specifier] of Object.entries(manifest.imports)) {
-    if (name in stated.dependencies) stated.dependencies[name] = specifier.split("@").at(-1);
-  }
+  const { amqplib, rxjs, ...others } = stated.dependencies;
+  stated.dependencies = { ...others, amqplib: amqplib.replace("^", "") };
+  stated.peerDependencies = { rxjs };
   await Deno.writeTextFile(path, `${JSON.stringify(stated, null, 2)}\n`);
   await capture(["tar", "-czf", output, "-C", folder, "package"]);
   console.log(output);

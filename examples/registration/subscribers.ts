@@ -7,11 +7,14 @@ import type { User } from "./user.ts";
 
 type Registered = Delivery<User>;
 
-/** `by` makes a repeat wait for its original, or both would pass the check in `once`. */
+/**
+ * `by` makes a repeat wait for its original, or both would pass the check in `once`. Five failures in
+ * a row most likely mean that the mail provider is down, so `pauseAfter` then spares the backlog.
+ */
 export function email(store: Store, providers: Providers) {
   return handle(
     (m: Registered) => store.once("email", m, () => providers.sendWelcome(m.body)),
-    { concurrency: 8, by: (m) => m.id },
+    { concurrency: 8, by: (m) => m.id, pauseAfter: 5 },
   );
 }
 

@@ -1,17 +1,17 @@
 import type { Observable } from "rxjs";
 import { handleLatest } from "@warren/rx";
-import type { Price } from "./prices.ts";
+import type { Quote } from "./board.ts";
 
-/** A price and the time when it was published, or whether the server can receive prices. */
+/** A price, or whether the server can receive prices and which pairs it knows. */
 export type Update =
-  | { type: "price"; price: Price; time: number }
-  | { type: "status"; connected: boolean };
+  | { type: "price" } & Quote
+  | { type: "status"; connected: boolean; pairs: string[] };
 
 function format(update: Update): string {
   // An age, unlike a time, doesn't depend on the browser's clock being right.
   const data = update.type === "price"
     ? { ...update.price, age: Date.now() - update.time }
-    : { connected: update.connected };
+    : { connected: update.connected, pairs: update.pairs };
   return `event: ${update.type}\ndata: ${JSON.stringify(data)}\n\n`;
 }
 

@@ -1,6 +1,7 @@
 // Streams prices to any number of browsers, from one subscription.
 import { concat, defer, finalize, map, merge, Subject, timer } from "rxjs";
 import { connect } from "@warren/rx";
+import { Board } from "./board.ts";
 import { eventStream, type Update } from "./event_stream.ts";
 import { pricesOn } from "./prices.ts";
 
@@ -8,15 +9,13 @@ const page = await Deno.readTextFile(new URL("index.html", import.meta.url));
 const script = await Deno.readTextFile(new URL("page.js", import.meta.url));
 const bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", { name: "ticker" });
 
-const latest = new Map<string, Update>();
+const board = new Board();
 const prices = new Subject<Update>();
 pricesOn(bus).listen({ maxLength: 10_000 }).subscribe(({ body: price, timestamp }) => {
   // A price that an outage held up is old when it arrives. Its timestamp is rounded down to the
   // second, so it was published before that second's end.
   const time = Math.min(Date.now(), (timestamp?.getTime() ?? Infinity) + 1000);
-  const update: Update = { type: "price", price, time };
-  latest.set(price.pair, update);
-  prices.next(update);
+  if (board.accept({ price, time })) prices.next({ type: "price", price, time });
 });
 await bus.ready();
 
@@ -25,14 +24,15 @@ const isConnected = () => bus.state === "connected" || bus.state === "blocked";
 
 // The status is repeated so that a page can tell a quiet feed from a silent server.
 const status = timer(0, 1000).pipe(
-  map((): Update => ({ type: "status", connected: isConnected() })),
+  map((): Update => ({ type: "status", connected: isConnected(), pairs: board.pairs })),
 );
 
 // A new client starts from the latest prices, so a quiet pair doesn't leave a gap on its page.
 let clients = 0;
 const updates = defer(() => {
   clients++;
-  return concat(latest.values(), merge(prices, status)).pipe(finalize(() => clients--));
+  const latest = board.quotes.map((quote): Update => ({ type: "price", ...quote }));
+  return concat(latest, merge(prices, status)).pipe(finalize(() => clients--));
 });
 
 function route(request: Request): Response {

@@ -32,6 +32,14 @@ function addCard(pair) {
   document.querySelector("main").replaceChildren(...sorted);
 }
 
+function keepOnly(pairs) {
+  for (const [pair, { element }] of cards) {
+    if (pairs.includes(pair)) continue;
+    element.remove();
+    cards.delete(pair);
+  }
+}
+
 function showPrice({ pair, bid, ask, age }) {
   if (!cards.has(pair)) addCard(pair);
   const card = cards.get(pair);
@@ -105,7 +113,10 @@ function connect() {
   source.addEventListener("status", (event) => {
     clearTimeout(watchdog);
     watchdog = setTimeout(reconnect, SILENCE_LIMIT);
-    trouble = JSON.parse(event.data).connected ? undefined : "No broker";
+    const { connected, pairs } = JSON.parse(event.data);
+    trouble = connected ? undefined : "No broker";
+    // A server that has just started knows no pairs yet.
+    if (pairs.length > 0) keepOnly(pairs);
     showFreshness();
   });
 }

@@ -9,7 +9,7 @@ import type { RawMessage } from "../message/raw.ts";
 import { sleep, turnTime } from "../support/time.ts";
 import { AckBatcher, type Verb } from "./ack_batcher.ts";
 import { type Channel, closing, type Connection } from "./connection.ts";
-import { countsOf } from "./counts.ts";
+import { countsOf, untilRequeued } from "./counts.ts";
 import type { Arguments } from "./declarations.ts";
 import { ConsumerCommands } from "./internals.ts";
 
@@ -36,6 +36,8 @@ export interface Demand {
   prefetch(current: number): number;
   /** How many more messages the subscription will take. 0 cancels the consumer. */
   wanted(): number;
+  /** Whether deliveries are waiting for the program's own `ack()`. */
+  isSettledByHand(): boolean;
   /** A consumer with this prefetch has been started. */
   started(prefetch: number): void;
   deliver(raw: RawMessage): void;
@@ -71,7 +73,7 @@ export class ConsumerChannel {
   #lastTagOfOldConsumer = 0;
   /** Deliveries to requeue once the consumer is cancelled. Until then they would come straight back. */
   #toRequeue: number[] = [];
-  #cancelled = Promise.withResolvers<unknown>();
+  #stopped = Promise.withResolvers<unknown>();
   #cancelledByBroker: Error | undefined;
   #flushDue = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -99,10 +101,7 @@ export class ConsumerChannel {
 
   /** Resolves when the consumer has ended, and what it didn't need has been requeued. */
   stopped(): Promise<unknown> {
-    return Promise.race([
-      this.#cancelled.promise.then(() => this.#commands.answered()),
-      this.ended,
-    ]);
+    return this.#stopped.promise.then(() => this.#commands.answered());
   }
 
   settle(tag: number, verb: Verb): void {
@@ -137,20 +136,30 @@ export class ConsumerChannel {
 
   /**
    * Sends the acknowledgements and closes the channel. A quorum queue then takes back all the rest,
-   * including what is in flight, in one step and in order.
+   * including what is in flight, in one step and in order. It may serve a new consumer before that
+   * step, so this waits for it if there is something to take back, or if another consumer may follow.
    */
-  async close(): Promise<void> {
-    const { connection, queue, mayBeQuorum } = this.#options;
+  async close({ anotherMayFollow }: { anotherMayFollow: boolean }): Promise<void> {
+    const { connection: { shared }, queue, mayBeQuorum } = this.#options;
+    const close = () => this.#channel.close().catch(() => {});
     if (this.#canCancel() && this.#demand.wanted() === 0) this.#cancel();
     this.#send();
     this.lost = true;
-    const mayBeBehind = this.#framesSinceCancel >= MANY_FRAMES;
-    if (mayBeQuorum && await this.#commands.answered() && mayBeBehind) {
-      const wait = this.#lastFrameAt + CATCH_UP_TIME - performance.now();
-      await countsOf(connection.shared, queue).catch(() => {});
-      if (wait > 0) await sleep(wait);
+    if (mayBeQuorum && await this.#commands.answered()) {
+      if (this.#framesSinceCancel >= MANY_FRAMES) await this.#letQueueCatchUp();
+      if (this.batcher.unfinished > 0 || (anotherMayFollow && this.prefetch > 0)) {
+        await untilRequeued(shared, queue, 1, close).catch(() => {});
+      }
     }
-    await this.#channel.close().catch(() => {});
+    await close();
+    this.#stopped.resolve(undefined);
+  }
+
+  async #letQueueCatchUp(): Promise<void> {
+    const { connection: { shared }, queue } = this.#options;
+    const wait = this.#lastFrameAt + CATCH_UP_TIME - performance.now();
+    await countsOf(shared, queue).catch(() => {});
+    if (wait > 0) await sleep(wait);
   }
 
   #flushLater(): void {
@@ -165,7 +174,10 @@ export class ConsumerChannel {
     const wanted = this.#demand.wanted();
     if (wanted === 0) {
       if (!this.#canCancel() && this.#hold()) return;
-      this.#cancel();
+      // A message in flight would be requeued ahead of those here, so they wait for close(). A program
+      // that calls ack() itself may be waiting for them, in another subscription.
+      const keepsOrder = this.#canCancel() || this.#toRequeue.length === 0;
+      if (keepsOrder || this.#demand.isSettledByHand()) this.#cancel();
       return this.#send();
     }
     const ideal = this.#demand.prefetch(this.prefetch);
@@ -206,7 +218,7 @@ export class ConsumerChannel {
     this.#commands.cancel();
     this.prefetch = this.#credit = 0;
     for (const tag of this.#toRequeue.splice(0)) this.batcher.finish(tag, "return");
-    this.#cancelled.resolve(undefined);
+    this.#stopped.resolve(undefined);
   }
 
   #send(): void {

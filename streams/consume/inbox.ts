@@ -109,6 +109,10 @@ export class Inbox implements Demand {
     });
   }
 
+  isSettledByHand(): boolean {
+    return !!this.receiver.undecided?.size;
+  }
+
   started(prefetch: number): void {
     this.#meter.restart(prefetch);
   }

@@ -4,7 +4,6 @@
 //       └───────────┴──────────┴──▶ draining: stopped, until its work is done ──▶ gone
 import { type Connection, NO_MORE_CHANNELS, Session } from "../amqp/connection.ts";
 import { ConsumerChannel } from "../amqp/consumer_channel.ts";
-import { untilRequeued } from "../amqp/counts.ts";
 import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
 import { explain, isStream, replyText } from "../amqp/refusals.ts";
 import type { Declared } from "../amqp/topology.ts";
@@ -24,6 +23,7 @@ import type { QueueTraits, Receiver, SourceOptions, SourceTopology } from "./sou
 export interface SubscribeContext extends PublishContext {
   consuming: ReconnectingConnection;
   subscriptions: {
+    readonly closing: boolean;
     /** Throws if the bus is closed. */
     add(subscription: BrokerSubscription): void;
     /** Resolves when earlier subscriptions to the queue have requeued what they didn't use. */
@@ -226,8 +226,7 @@ export class BrokerSubscription {
     // The inbox has discarded its backlog. Closing the channel requeues that, with whatever is in
     // flight, in order. The running work must be acknowledged first, or it would come again too.
     await abortable(Promise.race([window.until(() => window.holds === 0), lost]), signal);
-    if (!traits.mayBeQuorum) await channel.close();
-    else await untilRequeued(connection.shared, queue.name, 1, () => channel.close());
+    await channel.close({ anotherMayFollow: true });
   }
 
   /** Closes the channel, and deletes the queue if that is temporary. */
@@ -237,7 +236,7 @@ export class BrokerSubscription {
     if (queue) {
       await session.ask("delete a temporary queue", (it) => it.deleteQueue(queue)).catch(() => {});
     }
-    await this.channel?.close();
+    await this.channel?.close({ anotherMayFollow: !this.bus.subscriptions.closing });
     await session.close();
   }
 

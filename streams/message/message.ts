@@ -28,9 +28,13 @@ export let envelopeOf: (value: unknown) => Envelope | undefined;
 
 /** A received message, with a body of type `T` and a key of type `K`. */
 export class Message<T, K extends string = string> {
-  // These three are plain fields, so that tables and dataframes show them.
+  // These are plain fields, so that tables and dataframes show them.
   /** When this process received it. */
   readonly receivedAt: Date;
+  /** When it was published, to the second. Other clients may not say, or not in seconds. */
+  readonly timestamp: Date | undefined;
+  /** The exchange it was published to; `""` if it was sent straight to a queue. */
+  readonly exchange: string;
   /** The routing key it was published with. */
   readonly key: K;
   /** The decoded body, which shares no memory with any other message. */
@@ -47,8 +51,11 @@ export class Message<T, K extends string = string> {
 
   /** @internal */
   constructor(body: T, envelope: Envelope) {
+    const { exchange, key } = originOf(envelope.raw);
     this.receivedAt = envelope.receivedAt ??= new Date();
-    this.key = originOf(envelope.raw).key as K;
+    this.timestamp = toDate(envelope.raw.properties.timestamp);
+    this.exchange = exchange;
+    this.key = key as K;
     this.body = body;
     this.#envelope = envelope;
   }
@@ -64,11 +71,6 @@ export class Message<T, K extends string = string> {
     return new Uint8Array(writeProperties(wireWriter, this.#envelope.raw.properties).take());
   }
 
-  /** The exchange it was published to; `""` if it was sent straight to a queue. */
-  get exchange(): string {
-    return originOf(this.#envelope.raw).exchange;
-  }
-
   /** Its headers, frozen; empty if it has none. */
   get headers(): Readonly<MessageHeaders> {
     return this.#headers ??= headersOf(this.#envelope.raw.properties.headers);
@@ -77,11 +79,6 @@ export class Message<T, K extends string = string> {
   /** Its id, which stays the same when it is resent or redelivered. Other clients may send none. */
   get id(): string | undefined {
     return this.#envelope.raw.properties.messageId;
-  }
-
-  /** When it was published, to the second. Other clients may not say, or not in seconds. */
-  get timestamp(): Date | undefined {
-    return toDate(this.#envelope.raw.properties.timestamp);
   }
 
   /** Whether the broker may have delivered it before. */

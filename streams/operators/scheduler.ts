@@ -162,8 +162,12 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
       (item) => this.#isUnwanted(item) ? "back" : "again",
     );
     for (const item of back) this.#giveBack(item);
-    // The next attempt must not see what this one did to the body.
-    for (const item of again) item.value = item.restore?.() ?? item.value;
+    for (const item of again) {
+      // The next attempt must not see what this one did to the body.
+      item.value = item.restore?.() ?? item.value;
+      // Waiting for its turn in a pause doesn't count toward a stall.
+      if (this.#pause.active) item.since = 0;
+    }
     this.#finish(job, again);
   }
 

@@ -20,11 +20,16 @@ Deno.test("--peek shows the same first messages each time, and takes none", asyn
   assert.deepEqual(bodies(await takeFrom(queue, 12)), numbers(12));
 });
 
-Deno.test("--peek refuses a quorum queue that a look could cost a message, and says why", async () => {
+Deno.test("--peek refuses a quorum queue that a look could cost a message, unless it is forced", async () => {
   await using other = await otherClient();
   const name = unique("theirs");
   await fillForeign(other, name, numbers(3), QUORUM);
-  await fails(subscribe(["-q", name, "--peek"]), /counts each look as a delivery/);
+  await fails(
+    subscribe(["-q", name, "--peek"]),
+    /counts each look as a delivery.*--force.*one delivery of each/,
+  );
+  const { out } = await succeeds(subscribe(["-q", name, "--peek", "--force", "-n", 2]));
+  assert.deepEqual(lines(out), [` [>] ${name}: 0`, ` [>] ${name}: 1`]);
   assert.deepEqual(await drain(other, name), numbers(3));
 });
 
@@ -36,6 +41,7 @@ Deno.test("--info counts what is waiting, the consumers and what is parked", asy
   await depthBecomes(queue, 5);
   const info = async (...args) => (await subscribe(["-q", queue.name, "--info", ...args])).out;
   assert.equal(await info(), `${queue.name}: 5 waiting, 0 consumers, 2 parked\n`);
+  assert.match((await subscribe(["-q", queue.name, "--info"])).err, /acknowledged/);
   await using _worker = await subscriber(["-q", queue.name]);
   await until(async () => (await queue.info()).consumers === 1 && await queue.depth() === 0);
   await until(async () =>
@@ -60,7 +66,7 @@ Deno.test("a misspelt name is an error for all that only looks, moves or removes
   assert.equal(await isOnBroker("Exchange", name), false);
 });
 
-Deno.test("-v shows the time, the properties and why a message was dead-lettered", async () => {
+Deno.test("--peek shows why a message was dead-lettered, and -v its time and properties", async () => {
   await using bus = await open(), other = await otherClient();
   const [work, dead] = [unique("work"), unique("dlq")];
   await other.assertQueue(dead);
@@ -69,6 +75,8 @@ Deno.test("-v shows the time, the properties and why a message was dead-lettered
   other.sendToQueue(work, Buffer.from("x"), { headers, timestamp: 1e9, appId: "shop" });
   other.reject(await until(() => other.get(work)), false);
   await depthBecomes(bus.queue(dead), 1);
+  const brief = await succeeds(subscribe(["-q", dead, "--peek"]));
+  assert.match(brief.out, /^ \[>\] .*rejected.*: x\n$/);
   const { out } = await succeeds(subscribe(["-q", dead, "--peek", "-v"]));
   assert.match(out, /^ +published: 2001-09-09T01:46:40/m);
   assert.match(out, /^ +appId: "shop"$/m);

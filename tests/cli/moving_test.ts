@@ -60,12 +60,14 @@ Deno.test("a dead-lettered message keeps its history and origin through a record
   assert.equal(headers["x-original-death"][0].reason, "rejected");
 });
 
-Deno.test("--from moves in order, -n of them or all", async () => {
+Deno.test("--from moves in order, -n of them or all, and only --create makes the queue", async () => {
   await using bus = await open(), other = await otherClient();
   const [dead, work] = [unique("dlq"), bus.queue(unique("work"))];
   await fillForeign(other, dead, numbers(300), QUORUM);
   const args = ["-q", work.name, "--from", dead];
-  assert.match((await succeeds(publish([...args, "-n", 20]))).err, /Moved 20 messages/);
+  await fails(publish(args), /There is no queue "work.*--create/);
+  assert.equal(await isOnBroker("Queue", work.name), false);
+  assert.match((await succeeds(publish([...args, "-n", 20, "--create"]))).err, /Moved 20 messages/);
   assert.match((await succeeds(publish(args))).err, /Moved 280 messages/);
   assert.deepEqual(bodies(await takeFrom(work, 300)), numbers(300));
   assert.deepEqual(await drain(other, dead), []);
@@ -96,7 +98,7 @@ Deno.test("a move that is stopped says how far it got, and loses and repeats not
   await using bus = await open();
   const [dead, work] = [bus.queue(unique("dlq")), bus.queue(unique("work"))];
   await fill(dead, numbers(20_000));
-  await using mover = script("publisher", ["-q", work.name, "--from", dead.name]);
+  await using mover = script("publisher", ["-q", work.name, "--create", "--from", dead.name]);
   await until(() => work.depth().catch(() => 0));
   const { err } = await fails(mover.kill("SIGINT"), /stopped short/);
   const moved = Number(/Moved (\d+)/.exec(err)[1]);
@@ -112,7 +114,9 @@ Deno.test({
   await using bus = await open();
   const dead = bus.queue(unique("dlq"));
   await fill(dead, numbers(2000));
-  const args = command("publisher", ["-q", unique("work"), "--from", dead.name]).join(" ");
+  const args = command("publisher", ["-q", unique("work"), "--create", "--from", dead.name]).join(
+    " ",
+  );
   const { out } = await shell(`script -qec '$DENO ${args}' /dev/null`).ended;
   assert.match(out, /Moved \d+ of 2000….*Moved 2000 messages/s);
 });

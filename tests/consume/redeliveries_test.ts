@@ -2,9 +2,11 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { firstValueFrom } from "rxjs";
 import { handle } from "@warren/rx";
-import { open, otherClient } from "../support/broker.ts";
-import { assertLeft, observe, plainQueueOf } from "../support/fates.ts";
-import { numbers, sorted, until } from "../support/helpers.ts";
+import { open, otherClient, unique } from "../support/broker.ts";
+import { assertLeft, HASTY, observe, plainQueueOf, queueOf } from "../support/fates.ts";
+import { all, gate, numbers, sorted, until } from "../support/helpers.ts";
+import { openBehindProxy } from "../support/patterns.ts";
+import { fillForeign } from "../support/queues.ts";
 
 /** Has another client take a queue's `count` messages and give them back, `times` times over. */
 async function redeliver(queue, count, times) {
@@ -58,4 +60,48 @@ Deno.test("a message that keeps coming back is parked before the queue's limit d
   using _run = observe(queue.consume().pipe(handle(work)));
   await until(() => bus.stats().acknowledged === 9 && (bus.stats().parked > 0 || returns > 20));
   await assertLeft(bus, queue, { parked: [3] });
+});
+
+/** Resolves when a handler with 100 slots has filled them all, and then has it finish the queue. */
+async function assertFullConcurrency(bus, queue, count) {
+  const everyone = gate();
+  let started = 0;
+  const work = () => (++started === 100 && everyone.open(), everyone);
+  using _run = observe(bus.queue(queue.name).consume().pipe(handle(work, { concurrency: 100 })));
+  await until(() => bus.stats().acknowledged === count);
+}
+
+Deno.test("three peeks cost a handler none of its concurrency", async () => {
+  await using bus = await open(HASTY);
+  const queue = await queueOf(bus, numbers(500), {});
+  for (const _ of numbers(3)) await queue.peek({ limit: 100 });
+  await assertFullConcurrency(bus, queue, 500);
+});
+
+Deno.test("three lost connections cost a handler none of its concurrency", async () => {
+  await using bus = await open(HASTY);
+  const queue = await queueOf(bus, numbers(500), {});
+  for (const _ of numbers(3)) {
+    await using worker = await openBehindProxy(HASTY);
+    const untilCut = (_m, { signal }) => new Promise((resolve) => signal.onabort = resolve);
+    worker.queue(queue.name).consume().pipe(handle(untilCut, { concurrency: 100 })).subscribe();
+    await until(() => worker.stats().received >= 100);
+    worker.proxy.down();
+    await worker.close();
+  }
+  await assertFullConcurrency(bus, queue, 500);
+});
+
+Deno.test("a dead letter that another quorum queue delivered 21 times is handled", async () => {
+  await using bus = await open(), other = await otherClient();
+  const [work, dead] = [unique("work"), await plainQueueOf(bus, [])];
+  await fillForeign(other, work, ["tired"], {
+    arguments: { "x-queue-type": "quorum", "x-delivery-limit": 20 },
+    deadLetterExchange: "",
+    deadLetterRoutingKey: dead.name,
+  });
+  for (const _ of numbers(21)) other.reject(await until(() => other.get(work)), true);
+  const handled = await all(dead.consume({ limit: 1 }).pipe(handle((m) => m.body)));
+  assert.deepEqual(handled, ["tired"]);
+  await assertLeft(bus, dead, {});
 });

@@ -24,7 +24,7 @@ async function startFeed() {
 
 /** The times in the rows that have a time, the feed's key and its body. */
 function timesIn(table) {
-  return [...table.matchAll(/│ (\S+Z) │ "fx\.eur" │ \{ bid: 1\.5 \} │/g)]
+  return [...table.matchAll(/│ (\S+Z) │ \S+\.000Z │ "fx" +│ "fx\.eur" │ \{ bid: 1\.5 \} │/g)]
     .map(([, time]) => Date.parse(time));
 }
 
@@ -37,22 +37,25 @@ Deno.test("one line after connecting shows a table with each message's time, key
   const table = await kernel.run(sampling);
 
   assert.equal(sampling.trim().split("\n").length, 1);
-  assert.match(table, /│ \(idx\) │ receivedAt +│ key +│ body +│\n/);
+  assert.match(table, /│ \(idx\) │ receivedAt +│ timestamp +│ exchange │ key +│ body +│\n/);
   assert.equal(timesIn(table).filter((time) => before <= time && time <= Date.now()).length, 5);
 });
 
-Deno.test("a dataframe of messages has their time, key and body as columns", async () => {
+Deno.test("a dataframe of messages has their times, exchange, key and body as columns", async () => {
   await using _feed = await startFeed();
   await using kernel = await newKernel();
   await kernel.run(connecting);
 
-  const frame = await kernel.run(`
-    import pl from "nodejs-polars";
-    const sample = await Array.fromAsync(bus.topic("fx").listen({ limit: 3 }));
-    console.log(pl.readRecords(sample).toString());`);
+  const frame = await kernel.run(guide("Dataframes")[0]);
 
-  assert.match(frame, /│ receivedAt +┆ key +┆ body +│[^]*│ datetime\[ms\] +┆ str +┆ struct/);
-  assert.equal(frame.match(/│ \d{4}-[\d-]+ [\d:.]+ +┆ fx\.eur ┆ \{1\.5\} +│/g).length, 3);
+  assert.match(
+    frame,
+    /│ receivedAt +┆ timestamp +┆ exchange ┆ key +┆ body +│[^]*│ (datetime\[ms\] +┆ ){2}(str +┆ ){2}struct/,
+  );
+  assert.equal(
+    frame.match(/│ (\d{4}-[\d-]+ [\d:.]+ +┆ ){2}fx +┆ fx\.eur ┆ \{1\.5\} +│/g).length,
+    3,
+  );
 });
 
 Deno.test("the guide's cells can be run again, also after close(), and leak nothing", async () => {

@@ -119,3 +119,26 @@ Deno.test("a price from a feed whose clock is ahead still goes stale", async () 
   await ticker.prices.publish(quote(1), ago(-3600));
   await statusBecomes(ticker.page, "Stale");
 });
+
+Deno.test("a stray pair's card goes away while the feed runs, also for a new visitor", async () => {
+  await using ticker = await openTicker();
+  const { page, prices } = ticker;
+  await using _feed = startTask("ticker:feed", env);
+  await prices.publish(quote(1, "OOPS"));
+  await cardsBecome(page, 7);
+  await cardsBecome(page, 6);
+  await statusBecomes(page, "Live");
+  await page.reload();
+  await statusBecomes(page, "Live");
+  assert.equal(await page.getByText("OOPS").count(), 0);
+});
+
+Deno.test("an older message doesn't replace a newer price", async () => {
+  await using ticker = await openTicker();
+  const { page, prices } = ticker;
+  await prices.publish(quote(1.25));
+  await prices.publish(quote(9), ago(30));
+  await prices.publish(quote(150, "USD/JPY"));
+  await cardsBecome(page, 2);
+  assert.deepEqual(await page.locator(".mid").allTextContents(), ["1.25000", "150.000"]);
+});

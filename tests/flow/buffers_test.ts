@@ -68,6 +68,16 @@ Deno.test("with a fixed window, handleBatch waits for each key's whole batch", a
   assert.deepEqual(sizes, Array(300).fill(20));
 });
 
+Deno.test("with a fixed window, handleBatch by key gives one batch a key when its time is up", async () => {
+  await using bus = await open();
+  const queue = await queueOf(bus, numbers(6000));
+  const options = { by: (m) => m.body % 300, size: 1000, within: 3000 };
+  const batches = handleBatch((batch) => batch.length, options);
+  using run = observe(queue.consume({ prefetch: 10_000 }).pipe(batches));
+  await until(() => bus.stats().acknowledged === 6000);
+  assert.deepEqual(run.values, Array(300).fill(20));
+});
+
 Deno.test("a handler's result keeps its input's correlation id, as mapBody does", async () => {
   await using bus = await open();
   const [from, to] = [await queueOf(bus, []), bus.queue(unique("out"), { type: "classic" })];

@@ -142,9 +142,51 @@ Deno.test("the queues, exchanges and headers for delays are exactly those docume
       "x-overflow": "reject-publish",
     });
   }
-  const headers = { "warren.delay.to": `queue ${jobs.name}`, "warren.delay.2": true };
+  const exit = `warren.delay.queue.${jobs.name}`;
+  await quorum(exit, {
+    "x-message-ttl": 0,
+    "x-dead-letter-exchange": "",
+    "x-dead-letter-routing-key": jobs.name,
+    "x-dead-letter-strategy": "at-least-once",
+    "x-overflow": "reject-publish",
+  });
+  const headers = { "warren.delay.to": exit, "warren.delay.2": true };
   const sentAt = Date.now();
   other.publish("warren.delay.2097152", jobs.name, Buffer.from("by hand"), { headers });
   assert.deepEqual(bodies(await takeFrom(jobs, 2)).sort(), ["by hand", "declares them"]);
   assert.ok(Date.now() - sentAt >= 2000);
+});
+
+Deno.test("delayed messages that fall due for a full queue hold up no other target's", async () => {
+  await using bus = await open();
+  const full = bus.queue(unique("full"), { arguments: { "x-max-length": 2 } });
+  const jobs = bus.queue(unique("jobs"));
+  await fill(full, numbers(200), { delay: 1000 });
+  await until(async () => await full.depth() >= 2);
+  const got = arrivals(jobs.consume());
+  const start = Date.now();
+  await jobs.publish("on time", { delay: 1000 });
+  await until(() => got.length > 0);
+  assert.ok(got[0].at - start <= 1000 + LATENESS, `It took ${got[0].at - start} ms`);
+  await bus.queue(`warren.delay.queue.${full.name}`).delete();
+});
+
+Deno.test("delayed messages reach a queue that was deleted, once its consumer has made it again", async () => {
+  await using bus = await open(), worker = await open(), other = await otherClient();
+  const name = unique("jobs");
+  const got = arrivals(worker.queue(name).consume());
+  await fill(bus.queue(name), numbers(5), { delay: 2000 });
+  await other.deleteQueue(name);
+  await until(() => got.length === 5);
+  assert.deepEqual(sorted(bodies(got)), numbers(5));
+});
+
+Deno.test("delayed messages reach an exchange that was deleted, once a subscriber has made it again", async () => {
+  await using bus = await open(), worker = await open(), other = await otherClient();
+  const name = unique("news");
+  await fill(bus.fanout(name), numbers(5), { delay: 2000 });
+  await other.deleteExchange(name);
+  const got = arrivals(worker.fanout(name).listen());
+  await until(() => got.length === 5);
+  assert.deepEqual(sorted(bodies(got)), numbers(5));
 });

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { handle } from "@warren/rx";
 import { open, unique } from "../support/broker.ts";
-import { bodies, fill, until } from "../support/helpers.ts";
+import { bodies, fill, numbers, until } from "../support/helpers.ts";
 import { arrivals, openBehindProxy } from "../support/patterns.ts";
 
 function fail() {
@@ -89,4 +89,30 @@ Deno.test("a delivery is not lost to a cut while it is being sent round", async 
   await until(() => worker.stats().parked > 0);
   assert.equal((await bus.queue(name).parked())[0].body, "hello");
   assert.ok(tries.at(-1).at - tries[0].at >= 500);
+});
+
+Deno.test("retryLater may be a function, which waits out an outage and parks a bug", async () => {
+  await using bus = await open();
+  const emails = bus.queue(unique("emails"));
+  const throwByBody = (m) => {
+    throw m.body === "bug" ? new TypeError("a bug") : new Error("an outage");
+  };
+  const retryLater = (error) => error instanceof TypeError ? [] : [100];
+  const tries = arrivals(emails.consume(), throwByBody, { retryLater });
+  await fill(emails, ["outage", "bug"]);
+  await until(() => bus.stats().parked === 2);
+  assert.deepEqual(bodies(tries), ["outage", "bug", "outage"]);
+  assert.deepEqual(bodies(await emails.parked()), ["bug", "outage"]);
+});
+
+Deno.test("each failure that retryLater postpones raises retrying", async () => {
+  await using bus = await open();
+  const emails = bus.queue(unique("emails"));
+  arrivals(emails.consume(), fail, { retryLater: [60_000] });
+  await fill(emails, numbers(40));
+  await until(() => bus.stats().requeued === 40);
+  const events = bus.saw("retrying");
+  assert.equal(new Set(events.map((event) => event.id)).size, 40);
+  const [{ source, attempt, error }] = events;
+  assert.deepEqual([source, attempt, error.message], [emails.name, 1, "mailbox is full"]);
 });

@@ -7,10 +7,10 @@ const EVERYTHING = { configure: ".*", write: ".*", read: ".*" };
  * what an operator has set, since each rabbitmqctl call takes a second: `policies`, `vhosts` and
  * `parameters` as in RabbitMQ's definitions file, and `users`, each
  * `{ name, password, limits, vhost, configure, write, read }`. A permission that is left out is
- * granted in full. Guest may do anything in "/" and in `vhosts`.
+ * granted in full. `topology` has that file's queues, exchanges and bindings. Guest may do anything in "/" and in `vhosts`.
  */
 export async function privateBroker(
-  { config = [], plugins, users = [], vhosts = [], policies = [], parameters = [] } = {},
+  { config = [], plugins, users = [], vhosts = [], policies = [], parameters = [], topology } = {},
 ) {
   const shared = [{ name: "/" }, ...vhosts];
   const accounts = users.map((user) => ({
@@ -41,6 +41,7 @@ export async function privateBroker(
       ],
       policies: policies.map((it) => ({ vhost: "/", "apply-to": "queues", priority: 0, ...it })),
       parameters,
+      ...topology,
     }),
   );
   const lines = [`load_definitions = ${definitions}`, ...config];

@@ -36,6 +36,8 @@ export interface FaultProxy extends AsyncDisposable {
   /** Passes nothing, on every connection (new ones too) or on those of one role. */
   freeze(role?: Role): void;
   delay(ms: number): void;
+  /** Replaces words that the broker sends with others of the same length. */
+  reword(from: string, to: string): void;
   restore(): void;
 }
 
@@ -50,6 +52,7 @@ export async function startProxy(brokerPort: number): Promise<FaultProxy> {
   let refusing = false;
   let frozen: (link: Link) => boolean = () => false;
   let delay = 0;
+  let rewording: [string, string] | undefined;
   let trap: { bytes: Buffer; resolve(): void } | undefined;
 
   const server = net.createServer({ noDelay: true }, (client) => {
@@ -72,6 +75,8 @@ export async function startProxy(brokerPort: number): Promise<FaultProxy> {
             trap = undefined;
             return end();
           }
+        } else if (rewording) {
+          chunk = Buffer.from(chunk.toString("latin1").replaceAll(...rewording), "latin1");
         }
         later(() => to.destroyed || to.write(chunk));
       });
@@ -120,6 +125,9 @@ export async function startProxy(brokerPort: number): Promise<FaultProxy> {
     },
     delay(ms) {
       delay = ms;
+    },
+    reword(from, to) {
+      rewording = [from, to];
     },
     restore() {
       refusing = false;

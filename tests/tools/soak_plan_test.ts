@@ -3,6 +3,7 @@ import * as fc from "fast-check";
 import { planBursts } from "../../tools/soak/bursts.ts";
 import { planFaults } from "../../tools/soak/faults.ts";
 import { planTroubles, TROUBLES } from "../../tools/soak/handlers.ts";
+import { OrderCheck } from "../../tools/soak/order.ts";
 import { Random } from "../../tools/soak/random.ts";
 import { Tally } from "../../tools/soak/tally.ts";
 
@@ -42,4 +43,19 @@ Deno.test("the soak counts as lost exactly what has neither arrived nor been par
     tally.forgetParked();
     assert.equal(tally.missing, 10 - tally.arrived);
   });
+});
+
+Deno.test("the soak excuses the order only of numbers that were under way during a fault", () => {
+  let sent = 10;
+  const order = new OrderCheck(() => sent);
+  const arrive = (...numbers) => numbers.forEach((n) => order.arrive(n));
+  arrive(0, 2, 1, 3);
+  order.faultBegan();
+  arrive(6, 5);
+  order.faultEnded();
+  sent = 12;
+  arrive(4, 4, 11, 10);
+  sent = 20;
+  arrive(12, 13, 13, 14);
+  assert.deepEqual([order.outOfOrder, order.checked], [[1, 13], 8]);
 });

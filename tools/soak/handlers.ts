@@ -25,7 +25,7 @@ export const HANDLE_OPTIONS = { concurrency: 1, attempts: 2, timeout: 1500 };
 export const CRASHED = 70;
 
 const SLOW_MS = 40;
-/** Slow messages come in a row, so that the window has to shrink and grow again. */
+/** Slow messages come in a row, so that the window has a reason to change. */
 const SLOW_RUN = 50;
 
 /** Does what the item asks of this stage, and gives it back if the handler lives to do so. */

@@ -1,6 +1,7 @@
 /**
  * Sends numbered messages through publisher → durable relay → durable subscriber on a three-node
  * cluster, breaks things all the while, and fails unless every number arrives or is parked.
+ * Between faults, the numbers must also arrive in order and once.
  * Faults strike in bursts of up to three, and some messages make a handler slow, hang, throw or
  * crash.
  *
@@ -41,7 +42,7 @@ async function soak({ messages, faults, seed, troubles }: Options): Promise<bool
   const stretch = Math.floor(messages / Math.max(bursts.length, 1));
   const lead = Math.ceil(stretch / 4);
   await using pipeline = await Pipeline.start(cluster.nodes, messages, lead, troublesome);
-  const { tally } = pipeline;
+  const { tally, order } = pipeline;
   const struck: Blow[] = [];
   const progress = setInterval(() => printProgress(tally), PROGRESS_MS);
   let failure: unknown;
@@ -52,11 +53,13 @@ async function soak({ messages, faults, seed, troubles }: Options): Promise<bool
       const mark = Math.floor((index + random.between(0.3, 0.7)) * stretch);
       pipeline.release((index + 1) * stretch);
       await pipeline.until(() => tally.offered >= mark);
+      order.faultBegan();
       await strikeTogether(strikes, random, (blow, description) => {
         struck.push(blow);
         const also = blow.overlapped ? "meanwhile " : "";
         printProgress(tally, `fault ${struck.length}/${faults}: ${also}${description}`);
       });
+      order.faultEnded();
     }
     pipeline.release(messages);
     await pipeline.finish();
@@ -66,7 +69,7 @@ async function soak({ messages, faults, seed, troubles }: Options): Promise<bool
   clearInterval(progress);
   printResult(pipeline, struck);
   if (failure) console.error("The soak failed:", failure);
-  return !failure && tally.missing === 0;
+  return !failure && tally.missing === 0 && order.outOfOrder.length === 0;
 }
 
 Deno.exit(await soak(readOptions(Deno.args)) ? 0 : 1);

@@ -3,6 +3,7 @@ import { type Bus, connect, handle, json, pull } from "../../mod.ts";
 import { type FaultProxy, startProxy } from "../../tests/support/proxy.ts";
 import type { Broker } from "../broker/mod.ts";
 import { HANDLE_OPTIONS, type Item, misbehave } from "./handlers.ts";
+import { OrderCheck } from "./order.ts";
 import { RelayProcess } from "./relay_process.ts";
 import { CONNECT_OPTIONS, QUEUE_SETTINGS, RELAY, SUBSCRIBER } from "./route.ts";
 import { Tally } from "./tally.ts";
@@ -22,6 +23,7 @@ const codec = json<Item>();
 /** Publisher, relay and subscriber, each with a proxy of its own in front of every node. */
 export class Pipeline implements AsyncDisposable {
   readonly tally: Tally;
+  readonly order: OrderCheck = new OrderCheck(() => this.tally.offered);
   readonly relay: RelayProcess;
   /** The most memory that this process took, in bytes: publisher, subscriber and proxies. */
   peakMemory = 0;
@@ -57,6 +59,10 @@ export class Pipeline implements AsyncDisposable {
   ) {
     this.tally = new Tally(total);
     this.relay = new RelayProcess(proxies.relay.map((proxy) => proxy.url), this.#fail);
+    this.relay.onCrash = () => {
+      this.order.faultBegan();
+      this.order.faultEnded();
+    };
     for (const proxy of Object.values(proxies).flat()) this.#cleanup.use(proxy);
   }
 
@@ -102,6 +108,7 @@ export class Pipeline implements AsyncDisposable {
       .pipe(handle(async (message, context) => {
         const { n } = await misbehave("subscriber", message, context);
         this.#record(() => this.tally.arrive(n));
+        this.order.arrive(n);
       }, HANDLE_OPTIONS))
       .subscribe({ error: this.#fail });
     this.#watchParked(await this.#connect("auditor", this.nodes));

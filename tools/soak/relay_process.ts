@@ -12,6 +12,7 @@ export class RelayProcess {
   peakMemory = 0;
   /** How often a message has ended it. */
   crashes = 0;
+  onCrash = (): void => {};
   #kill = (): Promise<unknown> => Promise.resolve();
 
   constructor(readonly urls: string[], readonly onFailure: (error: Error) => void) {}
@@ -29,6 +30,7 @@ export class RelayProcess {
         return this.onFailure(new Error(`The relay ended by itself (${signal ?? code}).`));
       }
       this.crashes++;
+      this.onCrash();
       this.start();
     });
     this.#kill = () => {

@@ -22,7 +22,7 @@ export function printProgress({ arrived, total, startedAt }: Tally, note = ""): 
 }
 
 export function printResult(pipeline: Pipeline, struck: Blow[]): void {
-  const { tally, relay, peakMemory, troublesome } = pipeline;
+  const { tally, order, relay, peakMemory, troublesome } = pipeline;
   const kinds = struck.map(({ kind }) => kind);
   const troubles = [...troublesome.values()].map((item) => (item.relay ?? item.subscriber)!);
   const innocent = [...tally.parked].filter((n) => !isDoomed(troublesome.get(n) ?? { n }));
@@ -35,6 +35,7 @@ export function printResult(pipeline: Pipeline, struck: Blow[]): void {
     "relay crashes": count(relay.crashes),
     "parked": `${count(tally.parked.size)} (${innocent.length} that could have been handled)`,
     "lost": count(tally.missing) + first,
+    "out of order": `${count(order.outOfOrder.length)} of ${count(order.checked)} between faults`,
     "duplicates": count(tally.duplicates),
     "longest pause": seconds(tally.longestPause),
     "peak memory": `${mebibytes(relay.peakMemory)} relay, ` +

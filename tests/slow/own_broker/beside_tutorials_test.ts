@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { unique } from "../support/broker.ts";
-import { pikaTest, runPika } from "../support/pika.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { publish, subscriber, succeeds } from "../support/scripts.ts";
+import { unique } from "../../support/broker.ts";
+import { pikaTest, runPika } from "../../support/pika.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { publish, subscriber, succeeds } from "../../support/scripts.ts";
 
 // Other tests use market_data too, and its row needs it to be missing.
 const { url } = await privateBroker();
-const page = await Deno.readTextFile(new URL("../../docs/scripts.md", import.meta.url));
+const page = await Deno.readTextFile(new URL("../../../docs/scripts.md", import.meta.url));
 const rows = [...page.matchAll(/^\| `((queue|exchange)_declare\("(\w+)".*)` +\| (.*?) +\|$/gm)];
 
 Deno.test("the docs have a row for each of the tutorials' declarations", () => {

@@ -2,12 +2,12 @@ import assert from "node:assert/strict";
 import { inspect } from "node:util";
 import { firstValueFrom } from "rxjs";
 import { connect } from "@warren/rx";
-import { freePort } from "../../tools/broker/mod.ts";
-import { loopbackAddresses } from "../../tools/broker/ports.ts";
-import { open, unique } from "../support/broker.ts";
-import { makeAuthority, tlsConfig } from "../support/certificates.ts";
-import { rejects, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
+import { freePort } from "../../../tools/broker/mod.ts";
+import { loopbackAddresses } from "../../../tools/broker/ports.ts";
+import { open, unique } from "../../support/broker.ts";
+import { makeAuthority, tlsConfig } from "../../support/certificates.ts";
+import { rejects, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
 
 const PASSWORDS = ["p@ss", "12#b", "a/b", "100%", "%zz", "a:b?c d", "päss", "пароль🔑", "@#/%é@"];
 const VHOSTS = ["shop", "/shop/eu", "50% café"];

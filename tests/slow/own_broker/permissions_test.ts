@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { handle } from "@warren/rx";
-import { open, otherClient, unique } from "../support/broker.ts";
-import { all, bodies, collect, depthBecomes, fill, numbers } from "../support/helpers.ts";
-import { rejects, takeFrom, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
+import { open, otherClient, unique } from "../../support/broker.ts";
+import { all, bodies, collect, depthBecomes, fill, numbers } from "../../support/helpers.ts";
+import { rejects, takeFrom, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
 
 const NOTHING = "^$";
 const broker = await privateBroker({

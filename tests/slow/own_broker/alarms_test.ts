@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { handle, pull } from "@warren/rx";
-import { open, unique } from "../support/broker.ts";
-import { bodies, collect, depthBecomes, fill, numbers } from "../support/helpers.ts";
-import { rejects, takeFrom, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
+import { open, unique } from "../../support/broker.ts";
+import { bodies, collect, depthBecomes, fill, numbers } from "../../support/helpers.ts";
+import { rejects, takeFrom, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
 
 const broker = await privateBroker();
 

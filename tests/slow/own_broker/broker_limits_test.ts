@@ -1,11 +1,11 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { connect, handle } from "@warren/rx";
-import { open, otherClient, unique } from "../support/broker.ts";
-import { observe } from "../support/fates.ts";
-import { all, bodies, collect, numbers, rejects, takeFrom, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { olderThan } from "../support/version.ts";
+import { open, otherClient, unique } from "../../support/broker.ts";
+import { observe } from "../../support/fates.ts";
+import { all, bodies, collect, numbers, rejects, takeFrom, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { olderThan } from "../../support/version.ts";
 
 const FRAME_MAX = 8192;
 const deniable = { ignore: olderThan("3.13") };

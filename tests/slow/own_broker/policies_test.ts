@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
 import { handle } from "@warren/rx";
-import { open, otherClient, unique } from "../support/broker.ts";
-import { all, bodies, depthBecomes, fill, numbers, sorted } from "../support/helpers.ts";
-import { rejects, takeFrom, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { startProxy } from "../support/proxy.ts";
-import { drain, fillForeign, fillParked, QUORUM } from "../support/queues.ts";
-import { olderThan } from "../support/version.ts";
+import { open, otherClient, unique } from "../../support/broker.ts";
+import { all, bodies, depthBecomes, fill, numbers, sorted } from "../../support/helpers.ts";
+import { rejects, takeFrom, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { startProxy } from "../../support/proxy.ts";
+import { drain, fillForeign, fillParked, QUORUM } from "../../support/queues.ts";
+import { olderThan } from "../../support/version.ts";
 
 // Each pattern is a prefix, so it matches a queue's parked queue too.
 const broker = await privateBroker({

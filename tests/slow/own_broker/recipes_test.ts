@@ -5,11 +5,11 @@ import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { z } from "zod";
 import { connect, handle, json } from "@warren/rx";
-import { collect, fill, numbers, until } from "../support/helpers.ts";
-import { codeUnder } from "../support/pages.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { root, start } from "../support/process.ts";
-import { startProxy } from "../support/proxy.ts";
+import { collect, fill, numbers, until } from "../../support/helpers.ts";
+import { codeUnder } from "../../support/pages.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { root, start } from "../../support/process.ts";
+import { startProxy } from "../../support/proxy.ts";
 
 // The recipes use fixed names.
 const broker = await privateBroker({ users: [{ name: "orders" }] });

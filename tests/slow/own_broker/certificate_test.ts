@@ -1,8 +1,8 @@
 import assert from "node:assert/strict";
-import { freePort } from "../../tools/broker/mod.ts";
-import { CERTIFICATE_LOGIN, makeAuthority, tlsConfig } from "../support/certificates.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { fails, follow, publish, subscribe, succeeds } from "../support/scripts.ts";
+import { freePort } from "../../../tools/broker/mod.ts";
+import { CERTIFICATE_LOGIN, makeAuthority, tlsConfig } from "../../support/certificates.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { fails, follow, publish, subscribe, succeeds } from "../../support/scripts.ts";
 
 const folder = await Deno.makeTempDir({ prefix: "warren-tls-" });
 const { ca, server, client } = await makeAuthority(folder, "ours");

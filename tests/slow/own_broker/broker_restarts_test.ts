@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { handle } from "@warren/rx";
-import { open, unique } from "../support/broker.ts";
-import { bodies, collect, fill, gate, numbers } from "../support/helpers.ts";
-import { rejects, sorted, takeFrom, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
+import { open, unique } from "../../support/broker.ts";
+import { bodies, collect, fill, gate, numbers } from "../../support/helpers.ts";
+import { rejects, sorted, takeFrom, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
 
 const broker = await privateBroker({ config: ["max_message_size = 100000"] });
 

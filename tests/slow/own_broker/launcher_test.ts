@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
-import { DEFAULT_VERSION } from "../../tools/broker/config.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { root, start } from "../support/process.ts";
+import { DEFAULT_VERSION } from "../../../tools/broker/config.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { root, start } from "../../support/process.ts";
 
 const broker = await privateBroker({ plugins: ["rabbitmq_auth_mechanism_ssl"] });
 
