@@ -20,13 +20,6 @@ const IN_DOUBT = 128 * 1024;
 /** A short line can stand for a large body, so the bodies that are remembered have a limit too. */
 const MAX_BODY_BYTES = 64 * 1024 * 1024;
 
-/**
- * Output that fits in the pipe never shows that the reader has gone. So unless much more is to come,
- * the first lines are written one by one, with pauses in which a reader that fails at once can end.
- */
-const SLOW_LINES = 32;
-const PAUSE = 80;
-
 interface Written {
   message: Message<Uint8Array>;
   size: number;
@@ -43,12 +36,9 @@ export class Pipe {
   #bodyBytes = 0;
   /** Those whose write failed. They stay unacknowledged until their copies are confirmed. */
   #unwritten: Message<Uint8Array>[] = [];
-  #lines = 0;
-  #wroteAt = -Infinity;
   #returned: Promise<void> | undefined;
 
-  /** `expected` is about how many messages are ready to be written. */
-  constructor(bus: Bus, queue: string, readonly expected: number) {
+  constructor(bus: Bus, queue: string) {
     this.#bus = bus;
     this.#queue = queue;
     stdout.onError = () => this.#broken.abort();
@@ -61,20 +51,12 @@ export class Pipe {
 
   /** Writes a line for each message. Resolves when they may be acknowledged. */
   async write(messages: Message<Uint8Array>[], lines: Line[]): Promise<void> {
-    const overfills = this.expected * (lines[0].length + 1) > 4 * IN_DOUBT;
-    for (let at = 0, count; at < lines.length; at += count) {
-      const slowly = !overfills && this.#lines < SLOW_LINES;
-      count = slowly ? 1 : lines.length - at;
-      const pause = slowly ? this.#wroteAt + PAUSE / ++this.#lines - performance.now() : 0;
-      if (pause > 0) await sleep(pause);
-      try {
-        await stdout.write(lines.slice(at, at + count));
-      } catch {
-        this.#unwritten.push(...messages.slice(at));
-        return await (this.#returned ??= this.#putBack());
-      }
-      this.#wroteAt = performance.now();
-      for (let i = at; i < at + count; i++) this.#remember(messages[i], lines[i]);
+    let written = 0;
+    try {
+      await stdout.write(lines, () => this.#remember(messages[written], lines[written++]));
+    } catch {
+      this.#unwritten.push(...messages.slice(written));
+      await (this.#returned ??= this.#putBack());
     }
   }
 

@@ -26,10 +26,12 @@ const LINES_PER_WRITE = 256;
 export async function receiverFor(bus: Bus, flags: SubscriberFlags): Promise<Receiver> {
   const { queue, stream, exec, idleTimeout, limit = Infinity } = flags;
   if (stream) await mustExist(bus, "stream", stream.name);
-  const depth = () => bus.queue(queue!.name).depth().catch(() => 0);
-  const pipe = queue && !exec && kindOf(1) === "pipe"
-    ? new Pipe(bus, queue.name, Math.min(limit, await depth()))
-    : undefined;
+  const intoPipe = !exec && kindOf(1) === "pipe";
+  if (intoPipe) {
+    const depth = queue ? await bus.queue(queue.name).depth().catch(() => 0) : 0;
+    stdout.startSlowly(Math.min(limit, depth));
+  }
+  const pipe = queue && intoPipe ? new Pipe(bus, queue.name) : undefined;
   const format = formatter(flags);
   let count = 0;
   const print = async (messages: Message<Uint8Array>[]) => {

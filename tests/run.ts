@@ -5,7 +5,8 @@ const broker = await startBroker();
 console.log(`Testing on RabbitMQ ${broker.version}`);
 const { code } = await new Deno.Command(Deno.execPath(), {
   args: ["test", "-A", "--no-check", "--config", `${import.meta.dirname}/deno.json`, ...Deno.args],
-  env: { WARREN_TEST_URL: broker.url },
+  // The tests spend half their time waiting, so --parallel can run more files than there are cores.
+  env: { WARREN_TEST_URL: broker.url, DENO_JOBS: `${navigator.hardwareConcurrency + 1}` },
 }).spawn().status;
 await broker.stop();
 Deno.exit(code);

@@ -48,6 +48,7 @@ export interface ConsumerOptions {
   queue: string;
   /** False for a classic queue or a stream, whose consumer can be cancelled at any time. */
   mayBeQuorum: boolean;
+  singleActive: boolean;
   arguments(): Arguments;
 }
 
@@ -140,16 +141,16 @@ export class ConsumerChannel {
    * step, so this waits for it if there is something to take back, or if another consumer may follow.
    */
   async close({ anotherMayFollow }: { anotherMayFollow: boolean }): Promise<void> {
-    const { connection: { shared }, queue, mayBeQuorum } = this.#options;
+    const { connection: { shared }, queue, mayBeQuorum, singleActive } = this.#options;
     const close = () => this.#channel.close().catch(() => {});
     if (this.#canCancel() && this.#demand.wanted() === 0) this.#cancel();
     this.#send();
     this.lost = true;
     if (mayBeQuorum && await this.#commands.answered()) {
       if (this.#framesSinceCancel >= MANY_FRAMES) await this.#letQueueCatchUp();
-      if (this.batcher.unfinished > 0 || (anotherMayFollow && this.prefetch > 0)) {
-        await untilRequeued(shared, queue, 1, close).catch(() => {});
-      }
+      const mustWait = this.batcher.unfinished > 0 || (anotherMayFollow && this.prefetch > 0);
+      // The next single active consumer starts only after that step anyway.
+      if (mustWait && !singleActive) await untilRequeued(shared, queue, 1, close).catch(() => {});
     }
     await close();
     this.#stopped.resolve(undefined);

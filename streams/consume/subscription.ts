@@ -204,6 +204,7 @@ export class BrokerSubscription {
       connection,
       queue: queue.name,
       mayBeQuorum: traits.mayBeQuorum,
+      singleActive: traits.singleActive,
       arguments: () => receiver.arguments?.() ?? {},
     }, inbox);
     signal.throwIfAborted();
