@@ -92,7 +92,7 @@ for (const type of ["quorum", "classic"]) {
     await queue.publish("kept");
     await rejects(queue.delete({ ifEmpty: true }), "REJECTED", /work\./);
     assert.deepEqual(bodies(await takeFrom(queue, 1)), ["kept"]);
-    await until(() => bus.stats().subscriptions === 0);
+    await until(async () => (await queue.info()).consumers === 0);
     await queue.delete({ ifEmpty: true });
     for (const name of [queue.name, `${queue.name}.parked`]) {
       assert.equal(await isOnBroker("Queue", name), false);

@@ -1,0 +1,15 @@
+import { connect, handle } from "@warren/rx";
+
+const bus = await connect("amqp://localhost");
+const hello = bus.queue("hello");
+
+// Nobody is consuming yet, so the message waits in the queue.
+await hello.publish("Hello World!");
+console.log("Sent");
+
+// forEach() resolves when the stream completes, which is after one message.
+await hello.consume({ limit: 1 })
+  .pipe(handle((message) => `Received ${message.body}`))
+  .forEach(console.log);
+
+await bus.close();
