@@ -17,6 +17,8 @@ export function kindOf(descriptor: 0 | 1): "pipe" | "file" | undefined {
 
 /** Makes text one harmless line. The escapes are JSON's, so that JSON keeps its meaning. */
 export function escape(text: string): string {
+  // Most text is printable ASCII, which this finds out several times faster than UNSAFE would.
+  if (/^[ -~]*$/.test(text)) return text;
   return text.replace(
     UNSAFE,
     (character) =>

@@ -217,12 +217,11 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
         const { headers } = raw.properties;
         const copied = header(headers, "CC") ?? header(headers, "x-original-cc");
         if (Array.isArray(copied) && copied.some((key) => matches(`${key}`))) return;
+        const key = quote(origin.key);
+        const unbind = `bus.exchange(${quote(exchange)}).unbind(${quote(queue)}, { keys: ${key} })`;
         throw new Error(
-          `Its key ${quote(origin.key)} matches none of this subscription's keys. If no instance ` +
-            `wants it any more, remove the old binding: bus.exchange(${quote(exchange)})` +
-            `.unbind(${quote(queue)}, { keys: ${
-              quote(origin.key)
-            } }), or the pattern that takes it.`,
+          `Its key ${key} matches none of this subscription's keys. If no instance wants it any ` +
+            `more, remove the old binding: ${unbind}, or the pattern that takes it.`,
         );
       },
     };

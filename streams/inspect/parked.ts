@@ -73,12 +73,13 @@ async function checkCanPublish({ bus, queue }: Look, timeout?: number): Promise<
     }
   } catch (error) {
     const silent = hasCode(error, "ABORTED");
+    const cause = silent
+      ? "The broker confirms no publish, as happens during an alarm."
+      : messageOf(error);
+    const name = quote(queue.name);
     throw new WarrenError(
       silent ? "REJECTED" : (error as WarrenError).code,
-      `Cannot look at queue ${
-        quote(queue.name)
-      }, since that takes publishing its messages again. ` +
-        (silent ? "The broker confirms no publish, as happens during an alarm." : messageOf(error)),
+      `Cannot look at queue ${name}, since that takes publishing its messages again. ${cause}`,
       error,
     );
   }

@@ -97,7 +97,7 @@ export function json<T = unknown>(schema?: Schema<T>): Codec<T> {
 
 /** Whether decoding a message again gives an equal body, at once. A schema's defaults might not. */
 export function isRepeatable(codec: AsyncCodec<unknown> | undefined): boolean {
-  return !codec || codec === anyJson || codec === bytes || codec === asSent;
+  return !codec || codec === anyJson || codec.decode === bytes.decode;
 }
 
 /** The codec that sends `body` where the user has chosen none. */

@@ -212,12 +212,10 @@ export class Outbox extends Watch {
     for (const message of messages) {
       message.inFlight = false;
       message.alone ||= blamed;
+      const keyRoute = this.#routes.get(keyRouteId(message));
       if (!this.#messages.has(message)) this.#discharge(message);
       else if (blamed && messages.length === 1) this.finish(message, error);
-      else {this.#enqueue(
-          message,
-          this.#routes.get(keyRouteId(message)) ?? this.#routeTo(message.to),
-        );}
+      else this.#enqueue(message, keyRoute ?? this.#routeTo(message.to));
     }
   }
 

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { take } from "rxjs";
 import { handle, pull } from "@warren/rx";
-import { open, unique } from "../support/broker.ts";
+import { open, port, unique } from "../support/broker.ts";
 import { fail, observe, queueOf } from "../support/fates.ts";
 import { all, gate, numbers, until } from "../support/helpers.ts";
 
@@ -57,4 +57,30 @@ Deno.test("pull waits for a next() that returns a foreign thenable", async () =>
   assert.deepEqual(await all(pull(source).pipe(take(10))), numbers(3));
   const broken = foreign(() => Promise.reject(new Error("cursor lost")));
   await assert.rejects(all(pull(broken).pipe(take(10))), /cursor lost/);
+});
+
+Deno.test("a bus, an exchange, a queue and a stream print their name and state", async () => {
+  await using bus = await open();
+  const shown = () =>
+    [bus, bus.topic("orders"), bus.queue("jobs"), bus.stream("audit")].map((it) =>
+      Deno.inspect(it)
+    );
+  assert.deepEqual(shown(), [
+    `Bus { server: "127.0.0.1:${port}", state: "connected" }`,
+    'Exchange { name: "orders", bus: "connected" }',
+    'Queue { name: "jobs", bus: "connected" }',
+    'Stream { name: "audit", bus: "connected" }',
+  ]);
+  await bus.close();
+  assert.ok(shown().every((text) => text.includes('"closed"')));
+});
+
+Deno.test("a table of messages shows when and where each was published", async () => {
+  await using bus = await open();
+  const [news, timestamp] = [bus.fanout(unique("news")), new Date("2020-01-31T12:00:00Z")];
+  const heard = all(news.listen({ limit: 1 }));
+  await news.publish("old", { key: "k", timestamp });
+  const { receivedAt, ...columns } = Object.fromEntries(Object.entries((await heard)[0]));
+  assert.deepEqual(columns, { timestamp, exchange: news.name, key: "k", body: "old" });
+  assert.ok(receivedAt > timestamp);
 });

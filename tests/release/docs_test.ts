@@ -3,6 +3,7 @@ import { existsSync, globSync, mkdtempDisposableSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { url } from "../support/broker.ts";
+import { until } from "../support/helpers.ts";
 import { root, start } from "../support/process.ts";
 
 const read = (path) => Deno.readTextFileSync(join(root, path));
@@ -30,19 +31,31 @@ Deno.test("every code block in the docs and the doc comments type-checks", async
   assert.equal(code, 0, err);
 });
 
-Deno.test("the README's example prints what it says", async () => {
-  using folder = mkdtempDisposableSync(`${tmpdir()}/warren-docs-`);
-  const [example] = codeBlocks("README.md");
-  const file = join(folder.path, "example.ts");
-  Deno.writeTextFileSync(file, example.replace("amqp://localhost", url));
-  const { code, out, err } = await deno("run", "-N", file);
-  assert.deepEqual([code, out], [0, `${/\/\/ Prints: (.*)/.exec(example)[1]}\n`], err);
-});
+for (const [n, example] of codeBlocks("README.md").entries()) {
+  Deno.test(`the README's example ${n + 1} prints what it says, and keeps running`, async () => {
+    using folder = mkdtempDisposableSync(`${tmpdir()}/warren-docs-`);
+    const file = join(folder.path, "example.ts");
+    const afterwards = "setTimeout(() => console.log(bus.state), 500);";
+    Deno.writeTextFileSync(file, example.replace("amqp://localhost", url) + afterwards);
+    await using program = start(Deno.execPath(), ["run", "-N", "-c", "tests/deno.json", file]);
+    const expected = `${/\/\/ Prints: (.*)/.exec(example)[1]}\nconnected\n`;
+    await until(() => program.out.length >= expected.length || program.err);
+    assert.deepEqual([program.out, program.err], [expected, ""]);
+  });
+}
 
-Deno.test("every link in the docs leads to a file", () => {
+/** The anchors that GitHub gives a page's headings. */
+function anchorsOf(path) {
+  return [...read(path).matchAll(/^#+ (.*)/gm)]
+    .map(([, heading]) => heading.toLowerCase().replace(/[^\w -]/g, "").replaceAll(" ", "-"));
+}
+
+Deno.test("every link in the docs leads to a file, and to a heading in it", () => {
   for (const page of pages) {
-    for (const [, target] of read(page).matchAll(/\]\((?!https?:|#)([^)#]+)/g)) {
-      assert.ok(existsSync(join(root, dirname(page), target)), `${page} links to ${target}`);
+    for (const [, file, anchor] of read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
+      const target = file ? join(dirname(page), file) : page;
+      assert.ok(existsSync(join(root, target)), `${page} links to ${file}`);
+      assert.ok(!anchor || anchorsOf(target).includes(anchor), `${page} links to #${anchor}`);
     }
   }
 });

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { mkdtempDisposableSync } from "node:fs";
+import { globSync, mkdtempDisposableSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { pathToFileURL } from "node:url";
 import { url } from "../support/broker.ts";
@@ -56,3 +56,53 @@ Deno.test("the main job runs from the scripts, installed with deno install -g", 
   await start(`${folder.path}/bin/warren-pub`, ["GBP/USD: 1.2730"], options).ended;
   assert.equal((await subscriber.ended).out, " [x] Received price update: GBP/USD: 1.2730\n");
 });
+
+Deno.test("the tarball uses the program's own RxJS 7, and brings no second copy", async () => {
+  using folder = await project();
+  await folder.run("warren", deno, "task", "pack", `${folder.path}/app/warren.tgz`);
+  await folder.run("app", "npm", "install", "./warren.tgz", "rxjs@7.5.7", "zod");
+  const copies = globSync("**/rxjs/package.json", { cwd: `${folder.path}/app/node_modules` });
+  assert.deepEqual(copies, ["rxjs/package.json"]);
+  await assertMainJobRuns(folder);
+});
+
+/** Serves the repository on loopback, and gives an empty folder to run programs in. */
+function served() {
+  const stack = new AsyncDisposableStack();
+  const { path } = stack.use(mkdtempDisposableSync(`${tmpdir()}/warren-url-`));
+  const server = stack.use(Deno.serve(
+    { hostname: "127.0.0.1", port: 0, onListen() {} },
+    async (request) => new Response(await Deno.readFile(root + new URL(request.url).pathname)),
+  ));
+  const host = `127.0.0.1:${server.addr.port}`;
+  const flags = ["run", "-N", `--allow-import=${host}`, `--reload=http://${host}`];
+  const run = (...args) => start(deno, [...flags, ...args], { cwd: path });
+  return Object.assign(stack, { path, run, bases: { URL: `http://${host}/`, path: root } });
+}
+
+for (const by of ["URL", "path"]) {
+  Deno.test(`mod.ts can be imported by its ${by}, with no configuration`, async () => {
+    await using site = served();
+    await Deno.writeTextFile(
+      `${site.path}/main.ts`,
+      `import { filter } from "npm:rxjs@7";
+      import { connect } from "${site.bases[by]}mod.ts";
+      await using bus = await connect("${url}");
+      const news = bus.fanout("by.${by}");
+      const heard = news.listen({ limit: 1 }).pipe(filter(Boolean)).forEach((m) => console.log(m.body));
+      await news.publish("hello");
+      await heard;`,
+    );
+    const { code, out, err } = await site.run("main.ts").ended;
+    assert.deepEqual([code, out], [0, "hello\n"], err);
+  });
+
+  Deno.test(`the scripts run by their ${by}, with no configuration`, async () => {
+    await using site = served();
+    const flags = ["--url", url, "-q", `by.${by}`];
+    const sent = await site.run(`${site.bases[by]}publisher.ts`, ...flags, "hello").ended;
+    assert.equal(sent.code, 0, sent.err);
+    const got = await site.run(`${site.bases[by]}subscriber.ts`, ...flags, "-n", "1").ended;
+    assert.deepEqual([got.code, got.out], [0, ` [x] Received by.${by}: hello\n`], got.err);
+  });
+}

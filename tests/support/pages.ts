@@ -7,6 +7,6 @@ export function codeUnder(page, heading, url = "amqp://localhost") {
   const sections = Deno.readTextFileSync(join(root, "docs", page)).split(/^#+ /m);
   const section = sections.find((text) => text.startsWith(`${heading}\n`));
   assert.ok(section, `${page} has no heading "${heading}"`);
-  return [...section.matchAll(/^```ts\n(.*?)^```/gms)]
+  return [...section.matchAll(/^```[tj]s\n(.*?)^```/gms)]
     .map(([, code]) => code.replaceAll("amqp://localhost", url));
 }

@@ -6,8 +6,10 @@ import { publish, subscriber, succeeds } from "../../support/scripts.ts";
 
 // Other tests use market_data too, and its row needs it to be missing.
 const { url } = await privateBroker();
-const page = await Deno.readTextFile(new URL("../../../docs/scripts.md", import.meta.url));
-const rows = [...page.matchAll(/^\| `((queue|exchange)_declare\("(\w+)".*)` +\| (.*?) +\|$/gm)];
+const page = await Deno.readTextFile(new URL("../../../docs/tutorial.md", import.meta.url));
+const rows = [
+  ...page.matchAll(/^\| `((queue|exchange)_declare\("(\w+)".*)` +\| (.*?) +\| .*\|$/gm),
+];
 
 Deno.test("the docs have a row for each of the tutorials' declarations", () => {
   const names = rows.map((row) => row[3]);

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { z } from "zod";
 import { connect, handle, json } from "@warren/rx";
-import { collect, fill, numbers, until } from "../../support/helpers.ts";
+import { collect, fill, numbers, seededRandom, until } from "../../support/helpers.ts";
 import { codeUnder } from "../../support/pages.ts";
 import { privateBroker } from "../../support/private_broker.ts";
 import { root, start } from "../../support/process.ts";
@@ -75,6 +75,92 @@ Deno.test("the service that stores its offset counts each trade once, though it 
     ["EUR/USD", 802],
     ["GBP/USD", 801],
   ]);
+});
+
+/** Starts a service three times, and kills it each time that `progress` has risen. */
+async function killThrice(space, service, progress) {
+  for (const _life of numbers(3)) {
+    const before = progress();
+    await using life = space.run(service);
+    await until(() => progress() > before || assert.equal(life.err, ""));
+  }
+}
+
+/** The first value of a query, or 0 while its table doesn't exist. */
+function valueOf(space, database, query) {
+  const tables = space.rows(database, "SELECT name FROM sqlite_schema WHERE type = 'table'").flat();
+  return tables.includes(/FROM (\w+)/.exec(query)[1]) ? space.rows(database, query)[0][0] : 0;
+}
+
+Deno.test("the price bars are exact, though ticks come late and the service is killed", async () => {
+  using space = workspace();
+  await using bus = await connect(broker.url);
+  const random = seededRandom(1);
+  const ticks = numbers(1500).map((n) => ({
+    pair: n % 3 ? "EUR/USD" : "GBP/USD",
+    price: 1 + Math.floor(random() * 1000) / 1000,
+    time: 1_000_000 + 10 * n - 10_000 * Math.floor(random() * 1.1) + 1 / (n + 2),
+  }));
+  await bus.fanout("ticks").bind(bus.stream("ticks.history"));
+  await fill(bus.fanout("ticks"), ticks);
+
+  const [service] = recipe("Price bars by event time");
+  const counted = () => valueOf(space, "bars.db", "SELECT total(ticks) FROM bars");
+  await killThrice(space, service, counted);
+  assert.ok(counted() < ticks.length, "The kills came too late");
+  await using _last = space.run(service);
+  await until(() => counted() >= ticks.length, 120_000);
+
+  const inTime = ticks.toSorted((a, b) => a.time - b.time);
+  const bars = Map.groupBy(inTime, ({ pair, time }) => `${pair} ${Math.floor(time / 1000)}`);
+  const expected = [...bars].map(([name, bar]) => {
+    const prices = bar.map(({ price }) => price);
+    return [name, prices[0], Math.max(...prices), Math.min(...prices), prices.at(-1), bar.length];
+  });
+  const query = "SELECT pair || ' ' || second, open, high, low, close, ticks FROM bars";
+  assert.deepEqual(space.rows("bars.db", query).sort(), expected.sort());
+});
+
+Deno.test("the join ships each paid order and no other, though it is killed", async () => {
+  using space = workspace();
+  await using bus = await connect(broker.url);
+  const orders = numbers(700).map((n) => ({ orderId: `o${n}`, item: `item ${n}` }));
+  const payments = numbers(700, 100).map((n) => ({ orderId: `o${n}`, cents: n })).reverse();
+  await fill(bus.queue("join.orders"), orders);
+  await fill(bus.queue("join.payments"), payments);
+  const shipped = collect(bus.queue("shipments").consume().pipe(handle((m) => m)));
+
+  const [service] = recipe("A join of two queues");
+  await killThrice(space, service, () => shipped.length);
+  await using _last = space.run(service);
+  const byId = () => new Map(shipped.map(({ id, body }) => [id, body]));
+  await until(() => byId().size >= 600, 120_000);
+  const expected = numbers(600, 100)
+    .map((n) => [`o${n}`, { orderId: `o${n}`, item: `item ${n}`, cents: n }]);
+  assert.deepEqual(byId(), new Map(expected));
+});
+
+Deno.test("the inbox applies each id once, though it comes twice and the service is killed", async () => {
+  using space = workspace();
+  await using bus = await connect(broker.url);
+  const deposits = bus.queue("deposits");
+  const deposit = (id, cents) => deposits.publish({ name: "ann", cents }, { id });
+  await deposit("refused at first", -5);
+  await Promise.all(numbers(1600).map((n) => deposit(`d${n % 800}`, 1)));
+  await deposit("last", 1000);
+
+  const [service] = recipe("An inbox");
+  const balance = () => valueOf(space, "accounts.db", "SELECT total(cents) FROM accounts");
+  await killThrice(space, service, balance);
+  assert.ok(balance() < 800, "The kills came too late");
+  await using _last = space.run(service);
+  await until(() => balance() >= 1000, 120_000);
+  assert.equal(balance(), 1800);
+
+  await deposits.unpark({ mend: () => ({ name: "ann", cents: 5 }) });
+  await deposit("really last", 1000);
+  await until(() => balance() >= 2800);
+  assert.equal(balance(), 2805);
 });
 
 Deno.test("after the schema change both shapes are billed, also those that were parked", async () => {
