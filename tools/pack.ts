@@ -9,15 +9,20 @@ import { join, resolve } from "node:path";
 import manifest from "../deno.json" with { type: "json" };
 import { capture } from "./broker/programs.ts";
 
+/** `deno pack` warns of each module that no public type refers to. */
+const NEEDS_NO_TYPES = /Could not generate types for '.*\/streams\/\w+\//;
+
 async function pack(output: string): Promise<number> {
   await using cleanup = new AsyncDisposableStack();
   const folder = await Deno.makeTempDir({ prefix: "warren-pack-" });
   cleanup.defer(() => Deno.remove(folder, { recursive: true }));
   const plain = join(folder, "plain.tgz");
-  const { code } = await new Deno.Command(Deno.execPath(), {
+  const { code, stderr } = await new Deno.Command(Deno.execPath(), {
     args: ["pack", "--output", plain],
     cwd: resolve(import.meta.dirname!, ".."),
-  }).spawn().status;
+  }).output();
+  const lines = new TextDecoder().decode(stderr).trimEnd().split("\n");
+  console.error("%s", lines.filter((line) => !NEEDS_NO_TYPES.test(line)).join("\n"));
   if (code !== 0) return code;
 
   await capture(["tar", "-xzf", plain, "-C", folder]);

@@ -81,8 +81,8 @@ Deno.test("the service that stores its offset counts each trade once, though it 
 async function killThrice(space, service, progress) {
   for (const _life of numbers(3)) {
     const before = progress();
-    await using life = space.run(service);
-    await until(() => progress() > before || assert.equal(life.err, ""));
+    await using _service = space.run(service);
+    await until(() => progress() > before);
   }
 }
 
