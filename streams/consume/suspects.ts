@@ -12,7 +12,7 @@ export class Suspects {
   #succeeded = 0;
 
   /** `deliveryLimit` is the queue's, or Infinity if it has none. */
-  constructor(readonly deliveryLimit = Infinity) {}
+  constructor(readonly deliveryLimit: number = Infinity) {}
 
   /** How often this queue has delivered the message before. */
   deliveriesOf(raw: RawMessage): number {
