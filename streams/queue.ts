@@ -7,7 +7,7 @@ import { ParkedMessage, queueDestination, WITHOUT_FAILURE } from "./consume/park
 import type { SourceOptions } from "./consume/source.ts";
 import { deleteIfEmpty } from "./inspect/delete.ts";
 import { move, type MoveOptions } from "./inspect/move.ts";
-import { eachParked, lookAtParked, type Plan } from "./inspect/parked.ts";
+import { eachParked, lookAtParked, type ParkedOptions } from "./inspect/parked.ts";
 import { peek } from "./inspect/peek.ts";
 import { type AsyncCodec, codecFor, encode } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
@@ -183,7 +183,7 @@ export class Queue<T> extends Target<T> {
   /** `decide` gives the copy to return to this queue, `"discard"`, or nothing to leave it parked. */
   async #eachParked(
     { limit = Infinity, where }: DiscardOptions<T>,
-    plan: Plan,
+    plan: ParkedOptions,
     decide: (message: ParkedMessage<T>) => Promise<Payload> | "discard" | void,
   ): Promise<number> {
     checkIntegers({ limit }, 1);

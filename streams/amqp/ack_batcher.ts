@@ -1,14 +1,14 @@
 /**
- * How a delivery is settled on the wire. `"return"` and `"reject"` both requeue it, but from
+ * How a delivery is settled on the wire. `"nack"` and `"reject"` both requeue it, but from
  * RabbitMQ 4.3 only a reject counts toward the delivery limit, and it can't cover several.
  */
-export type Verb = "ack" | "return" | "reject";
+export type Verb = "ack" | "nack" | "reject";
 
 /** Sends one frame. With `multiple`, it covers every lower tag as well. */
 export type SendFrame = (tag: number, verb: Verb, multiple: boolean) => void;
 
 /** A quorum queue shuffles the messages of any larger requeue. */
-const MAX_RETURN = 32;
+const MAX_NACK = 32;
 
 /** Tracks one channel's deliveries, and settles the finished ones in as few frames as is safe. */
 export class AckBatcher {
@@ -58,7 +58,7 @@ export class AckBatcher {
       const verb = verbOf(tag);
       const multiple = tag < oldest && verb !== "reject";
       const covered = multiple && tags[i + 1] < oldest && verbOf(tags[i + 1]) === verb;
-      if (!covered || (verb === "return" && (i + 1) % MAX_RETURN === 0)) send(tag, verb, multiple);
+      if (!covered || (verb === "nack" && (i + 1) % MAX_NACK === 0)) send(tag, verb, multiple);
     });
     this.#requeues.clear();
   }

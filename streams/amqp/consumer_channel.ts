@@ -20,7 +20,7 @@ const MAX_GATHERING = 5;
 const ACKS_PER_FRAME = 128;
 
 /** For how many milliseconds acknowledgements are held back so that the consumer can get full. */
-const MAX_HOLD = 250;
+const MAX_ACK_DELAY = 250;
 
 /**
  * While a quorum queue has 32 commands to catch up with, the broker's channel keeps further
@@ -78,7 +78,7 @@ export class ConsumerChannel {
   #cancelledByBroker: Error | undefined;
   #flushDue = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
-  #holdingSince: number | undefined;
+  #delayingAcksSince: number | undefined;
   #framesSinceCancel = 0;
   #lastFrameAt = 0;
 
@@ -106,7 +106,7 @@ export class ConsumerChannel {
   }
 
   settle(tag: number, verb: Verb): void {
-    if (verb === "return" && this.prefetch > 0 && this.#demand.wanted() === 0) {
+    if (verb === "nack" && this.prefetch > 0 && this.#demand.wanted() === 0) {
       this.#toRequeue.push(tag);
     } else {
       this.batcher.finish(tag, verb);
@@ -124,7 +124,10 @@ export class ConsumerChannel {
     this.#flushAtLull(0, performance.now() + MAX_GATHERING);
   }
 
-  /** The broker is running out of credit, so this gathers only while each tick brings more. */
+  /**
+   * The broker is running out of credit. So this sends the acknowledgements as soon as a turn of the
+   * event loop adds none, a quarter of the prefetch has gathered, or MAX_GATHERING is over.
+   */
   #flushAtLull(before: number, deadline: number): void {
     setImmediate(() => {
       const { unsent } = this.batcher;
@@ -174,9 +177,10 @@ export class ConsumerChannel {
     if (this.lost) return;
     const wanted = this.#demand.wanted();
     if (wanted === 0) {
-      if (!this.#canCancel() && this.#hold()) return;
-      // A message in flight would be requeued ahead of those here, so they wait for close(). A program
-      // that calls ack() itself may be waiting for them, in another subscription.
+      if (!this.#canCancel() && this.#delayAcks()) return;
+      // Cancelling a consumer that isn't full would requeue a message in flight ahead of those in
+      // #toRequeue, so they wait for close(). But if deliveries still await the program's ack(), close()
+      // is far off, and the program may be waiting for those messages in another subscription.
       const keepsOrder = this.#canCancel() || this.#toRequeue.length === 0;
       if (keepsOrder || this.#demand.isSettledByHand()) this.#cancel();
       return this.#send();
@@ -184,16 +188,21 @@ export class ConsumerChannel {
     const ideal = this.#demand.prefetch(this.prefetch);
     const tooSmall = ideal > this.prefetch && wanted > this.#credit;
     const wouldPassLimit = this.#credit + this.#unsentCredit > wanted;
+    // A full consumer is replaced if its prefetch should change, or if the acknowledgements would let
+    // the broker send more than `limit`. One that isn't full yet is given time to get full.
     if (this.#credit <= 0 && (ideal !== this.prefetch || wouldPassLimit)) {
       this.#consume(Math.min(ideal, wanted));
-    } else if ((tooSmall || wouldPassLimit) && this.#hold()) return;
+    } else if ((tooSmall || wouldPassLimit) && this.#delayAcks()) return;
     this.#send();
   }
 
-  /** Tells whether to keep waiting for the consumer to get full. It never will if the queue is empty. */
-  #hold(): boolean {
-    const waited = performance.now() - (this.#holdingSince ??= performance.now());
-    if (waited > MAX_HOLD + 4 * Math.min(this.roundTrip, 1000)) return false;
+  /**
+   * Delays the acknowledgements, so that the broker uses up its credit and the consumer gets full.
+   * It returns false when that has taken too long, since an empty queue never fills it.
+   */
+  #delayAcks(): boolean {
+    const waited = performance.now() - (this.#delayingAcksSince ??= performance.now());
+    if (waited > MAX_ACK_DELAY + 4 * Math.min(this.roundTrip, 1000)) return false;
     this.#flushLater();
     return true;
   }
@@ -218,14 +227,14 @@ export class ConsumerChannel {
     if (this.prefetch > 0) this.#framesSinceCancel = 0;
     this.#commands.cancel();
     this.prefetch = this.#credit = 0;
-    for (const tag of this.#toRequeue.splice(0)) this.batcher.finish(tag, "return");
+    for (const tag of this.#toRequeue.splice(0)) this.batcher.finish(tag, "nack");
     this.#stopped.resolve(undefined);
   }
 
   #send(): void {
     if (this.prefetch > 0) this.#credit += this.#unsentCredit;
     this.#unsentCredit = 0;
-    this.#holdingSince = undefined;
+    this.#delayingAcksSince = undefined;
     if (this.lost || this.batcher.unsent === 0) return;
     this.batcher.flush((tag, verb, multiple) => {
       this.#commands.settle(tag, verb, multiple);

@@ -32,6 +32,7 @@ export function countsOf(session: Session, queue: string): Promise<QueueCounts |
       const answeredAt = performance.now();
       const took = answeredAt - askedAt;
       if (counts.messageCount + counts.consumerCount > 0 || took < SUSPICIOUSLY_SLOW) return counts;
+      // basic.qos doesn't involve the queue, so it measures the round trip alone.
       await channel.prefetch(1);
       const roundTrip = performance.now() - answeredAt;
       return took - roundTrip < SUSPICIOUSLY_SLOW ? counts : undefined;

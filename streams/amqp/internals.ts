@@ -53,7 +53,7 @@ export function takeOver(channel: Channel): { socket: Socket; number: number } {
 }
 
 const [QOS, QOS_OK, CONSUME, CANCEL] = [10, 11, 20, 30].map((method) => BASIC << 16 | method);
-const SETTLE = { ack: BASIC << 16 | 80, reject: BASIC << 16 | 90, return: BASIC << 16 | 120 };
+const SETTLE = { ack: BASIC << 16 | 80, reject: BASIC << 16 | 90, nack: BASIC << 16 | 120 };
 
 interface ChannelInternals {
   sendImmediately(method: number, fields: object): void;

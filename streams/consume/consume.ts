@@ -15,11 +15,16 @@ import { invalid, messageOf, quote } from "../support/errors.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { backoffDelay, sleep, within } from "../support/time.ts";
 import type { BusContext } from "./context.ts";
-import type { SetAside } from "./parking.ts";
-import { checkSourceOptions, type DeliveryChannel, type QueueTraits, READ_ONLY } from "./source.ts";
+import type { ParkOrRetry } from "./parking.ts";
+import {
+  checkSourceOptions,
+  DEFAULT_TRAITS,
+  type DeliveryChannel,
+  type QueueTraits,
+} from "./source.ts";
 import type { Receiver, SourceOptions, SourceTopology } from "./source.ts";
 import { BrokerSubscription, STALLS } from "./subscription.ts";
-import { Suspects } from "./suspects.ts";
+import { PoisonGuard } from "./poison_guard.ts";
 
 /** What a durable subscription needs beside its topology. */
 export interface DurableSource extends SourceTopology {
@@ -27,7 +32,7 @@ export interface DurableSource extends SourceTopology {
   decoder: Decoder;
   /** Throws if the message isn't one that this subscription asked for. */
   checkKey?(raw: RawMessage): void;
-  setAside: SetAside;
+  parkOrRetry: ParkOrRetry;
 }
 
 export function consume<M>(
@@ -68,7 +73,7 @@ const OVERDUE = "work was still under way drainTimeout after take() or unsubscri
 /** Makes deliveries, and carries out their outcomes. */
 export class Consumer implements Receiver {
   readonly durable = true;
-  #traits = READ_ONLY;
+  #traits = DEFAULT_TRAITS;
   #settingsKnown = true;
   /** After how many deliveries a message is parked, because its queue would soon drop it. */
   #maxDeliveries = Infinity;
@@ -97,19 +102,22 @@ export class Consumer implements Receiver {
     this.#settingsKnown = !!queue.settings;
     return this.#traits = {
       singleActive: settings["x-single-active-consumer"] === true,
-      canHandBack: !!queue.settings && !settings.auto_delete,
+      canRequeueBacklog: !!queue.settings && !settings.auto_delete,
       mayBeQuorum: mayBeQuorum(queue),
-      suspects: new Suspects(limit),
+      poisonGuard: new PoisonGuard(limit),
     };
   }
 
-  /** If the user may not ask what the queue is, this default value makes a stream refuse. */
+  /**
+   * A queue whose settings can't be read may be a stream. A stream refuses a consumer that has
+   * `x-priority`, and on other queues a priority of 0 changes nothing.
+   */
   arguments(): Arguments {
     return this.#settingsKnown ? {} : { "x-priority": 0 };
   }
 
   decode(raw: RawMessage): unknown {
-    const count = this.#traits.suspects.deliveriesOf(raw);
+    const count = this.#traits.poisonGuard.deliveriesOf(raw);
     if (count > 0 && count >= this.#maxDeliveries) {
       throw new Error(
         `It was delivered ${count} times and never finished. It may crash its consumer.`,
@@ -131,12 +139,12 @@ export class Consumer implements Receiver {
     return settlement;
   }
 
-  refuse(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
-    const attempts = Math.max(1, this.#traits.suspects.deliveriesOf(raw));
+  onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
+    const attempts = Math.max(1, this.#traits.poisonGuard.deliveriesOf(raw));
     this.accept(raw, undefined, channel, asSent).park(error, attempts);
   }
 
-  review(): "idle" | "waiting" | "stalled" {
+  checkForStall(): "idle" | "waiting" | "stalled" {
     const [oldest] = this.undecided;
     const settled = oldest ? this.#settled : -1;
     if (settled !== this.#progress.settled) this.#progress = { settled, at: performance.now() };
@@ -146,16 +154,17 @@ export class Consumer implements Receiver {
   }
 
   /** Deliveries that were emitted can still be settled, for up to `drainTimeout`. */
-  async linger(): Promise<void> {
+  async waitForSettlement(): Promise<void> {
     const { window, reachedLimit } = this.subscription.inbox;
     const over = () => window.state === "closed" || !this.#current || this.#current.channel.lost;
     // A buffer that didn't emit when the stream ended never will.
-    for (const delivery of [...this.undecided]) if (delivery.isInBuffer?.()) delivery.giveBack();
+    for (const delivery of [...this.undecided]) if (delivery.isInBuffer?.()) delivery.requeue();
     if (reachedLimit) await window.until(() => over() || window.holds === 0);
     const settled = window.until(() => over() || window.holds + this.undecided.size === 0);
     await within(this.drainTimeout, settled);
-    if (this.undecided.size > 0) this.#reportStall(STALLS.deliveries);
-    else if (window.holds > 0 && !over()) this.#reportStall(OVERDUE);
+    // A stall that has lasted long enough to be "stalled" has been reported already.
+    if (this.checkForStall() === "waiting") this.subscription.reportStall(STALLS.deliveries);
+    else if (window.holds > 0 && !over()) this.subscription.reportStall(OVERDUE);
   }
 
   get undecided(): Set<Settlement> {
@@ -171,18 +180,12 @@ export class Consumer implements Receiver {
       undecided: new Set(),
       settle: (settlement, outcome) => this.#settle(channel, settlement, outcome),
       warnOfLateUse: () => {
-        if (!this.#warnedOfLateUse) this.#reportStall(LATE_USE);
+        if (!this.#warnedOfLateUse) this.subscription.reportStall(LATE_USE);
         this.#warnedOfLateUse = true;
       },
     };
     this.#current = { channel, source };
     return source;
-  }
-
-  #reportStall(cause: string): void {
-    const queue = this.source.name;
-    const message = `On ${quote(queue)}, ${cause}`;
-    this.subscription.bus.report({ type: "stalled", queue, message });
   }
 
   #settle(channel: DeliveryChannel, settlement: Settlement, outcome: Outcome): void {
@@ -197,25 +200,25 @@ export class Consumer implements Receiver {
       counts.requeued++;
       // A single active consumer that has stopped hands everything over at once, by closing.
       if (this.#traits.singleActive && inbox.remaining === 0) return;
-      channel.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "return");
+      channel.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "nack");
     } else {
       settlement.retain();
-      this.#setAside(channel, raw, settlement).finally(() => settlement.release());
+      this.#parkOrRetry(channel, raw, settlement).finally(() => settlement.release());
     }
   }
 
   /** Parks or postpones a failed delivery, and acknowledges it once its copy is confirmed. */
-  async #setAside(channel: DeliveryChannel, raw: RawMessage, failed: Settlement): Promise<void> {
+  async #parkOrRetry(channel: DeliveryChannel, raw: RawMessage, failed: Settlement): Promise<void> {
     const { counts, inbox, inbox: { window } } = this.subscription;
     for (let failures = 1; !channel.lost; failures++) {
       try {
-        const countedAs = await this.source.setAside(raw, failed);
+        const countedAs = await this.source.parkOrRetry(raw, failed);
         counts[countedAs]++;
         channel.settle(raw.fields.deliveryTag, "ack");
         return inbox.finished();
       } catch (error) {
         const cause = `a message can't be parked, so it stays unacknowledged: ${messageOf(error)}`;
-        if (failures % 10 === 1) this.#reportStall(cause);
+        if (failures % 10 === 1) this.subscription.reportStall(cause);
         if (window.state !== "open") return;
         const interrupted = new AbortController();
         const watching = window.interrupted.subscribe(() => interrupted.abort());

@@ -1,5 +1,5 @@
 // Takes in what the broker sends to one subscription, and emits it as fast as the window has room.
-// Messages wait in the backlog undecoded, since a compressed one may be much larger when it is.
+// Messages wait in the backlog undecoded, since a compressed body may be much larger once inflated.
 // The inbox also tells its channel what prefetch to have. It does no I/O of its own.
 import type { Demand } from "../amqp/consumer_channel.ts";
 import { emit } from "../flow/claiming.ts";
@@ -13,8 +13,8 @@ import { Deque } from "../support/deque.ts";
 import { endStream } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { breather } from "../support/time.ts";
-import { ceiling, MAX_WINDOW_BYTES, nextSize, RateMeter } from "./sizing.ts";
-import { type DeliveryChannel, type QueueTraits, READ_ONLY, type Receiver } from "./source.ts";
+import { MAX_WINDOW_BYTES, maxPrefetchFor, nextSize, RateMeter } from "./sizing.ts";
+import { DEFAULT_TRAITS, type DeliveryChannel, type QueueTraits, type Receiver } from "./source.ts";
 import type { SourceOptions } from "./source.ts";
 
 /** A message, and the channel that it must be settled on. */
@@ -43,25 +43,25 @@ export class Inbox implements Demand {
   onArrival = (): void => {};
   #fixedPrefetch: number | undefined;
   #channel: DeliveryChannel | undefined;
-  #queue = READ_ONLY;
+  #queue = DEFAULT_TRAITS;
   #backlog = new Deque<Arrival>();
   #backlogBytes = 0;
   #emitting = false;
   #discarding = false;
-  /** How many messages were handed back and are yet to come again, and the size of the largest. */
-  #handedBack = { count: 0, bytes: 0 };
+  /** How many messages were discarded and are yet to come again, and the size of the largest. */
+  #discarded = { count: 0, bytes: 0 };
   #meter = new RateMeter();
   #averageBytes = 0;
-  #awaiting = 0;
-  /** How many messages may be in the process, going by the last one. See `Suspects`. */
-  #allowed = Infinity;
+  #awaitingOthers = 0;
+  /** How many messages may be in the process, going by the last one. See `PoisonGuard`. */
+  #maxInProcess = Infinity;
 
   constructor(subscriber: Subscriber<unknown>, options: SourceOptions, origin: Origin) {
     this.pipeline = linkOf(subscriber);
     this.#fixedPrefetch = options.prefetch;
     this.remaining = options.limit ?? Infinity;
     this.window = new PrefetchWindow(options.prefetch ?? 1, origin);
-    this.window.isFixed = options.prefetch !== undefined;
+    this.window.hasFixedSize = options.prefetch !== undefined;
   }
 
   /** Whether more from the broker wouldn't just add to what is waiting. */
@@ -81,11 +81,11 @@ export class Inbox implements Demand {
   }
 
   prefetch(current: number): number {
-    if (this.#isFixed) return this.#fixedPrefetch ?? DEFAULT_WINDOW;
+    if (this.#cannotResize) return this.#fixedPrefetch ?? DEFAULT_WINDOW;
     if (this.#discarding) return current;
     const undecided = this.receiver.undecided ?? NO_DELIVERIES;
     // Deliveries that wait for ack() or in a buffer may be waiting for more to come.
-    return Math.min(this.#allowed + undecided.size, this.#idealPrefetch(current, undecided));
+    return Math.min(this.#maxInProcess + undecided.size, this.#idealPrefetch(current, undecided));
   }
 
   #idealPrefetch(current: number, undecided: ReadonlySet<Settlement>): number {
@@ -96,16 +96,16 @@ export class Inbox implements Demand {
       const buffered = oldest?.isInBuffer?.() && this.pipeline.hasStage ? undecided.size : 0;
       const needed = Math.max(capacity, 2 * buffered);
       const size = Math.max(DEFAULT_WINDOW, needed >= 1.5 * current ? needed : current);
-      return Math.min(size, ceiling(this.#messageBytes, size));
+      return Math.min(size, maxPrefetchFor(this.#messageBytes, size));
     }
     if (current === 0) return 1;
     return nextSize(current, {
       capacity,
       rate: this.#meter.read(),
-      awaiting: this.#awaiting,
+      awaitingOthers: this.#awaitingOthers,
       roundTrip: this.#channel!.roundTrip,
       messageBytes: this.#messageBytes,
-      canHandBack: this.#queue.canHandBack,
+      canRequeueBacklog: this.#queue.canRequeueBacklog,
     });
   }
 
@@ -128,32 +128,33 @@ export class Inbox implements Demand {
     const channel = this.#channel!;
     this.onArrival();
     if (this.#discarding) return this.#discard(raw);
-    if (this.remaining === 0) return this.#giveBack({ raw, channel });
+    if (this.remaining === 0) return this.#requeue({ raw, channel });
     if (this.receiver.isRepeat?.(raw)) return channel.settle(raw.fields.deliveryTag, "ack");
     this.#backlog.push({ raw, channel });
     this.#backlogBytes += raw.content.length;
-    if (this.#backlogBytes > 1.5 * MAX_WINDOW_BYTES && this.#canHandBack(raw)) this.#handBack();
-    else if (!this.#emitting) this.#emitBacklog();
+    if (this.#backlogBytes > 1.5 * MAX_WINDOW_BYTES && this.#canDiscardBacklog(raw)) {
+      this.#discardBacklog();
+    } else if (!this.#emitting) this.#emitBacklog();
     else channel.flushSoon();
   }
 
   /** To be called when a message has been acknowledged. */
   finished(): void {
     this.#meter.count(this.#channel!.roundTrip);
-    if (this.#allowed < Infinity) this.#queue.suspects.succeeded();
+    if (this.#maxInProcess < Infinity) this.#queue.poisonGuard.succeeded();
   }
 
   /** To be called a few times a second while there is work, so that slow work changes the prefetch too. */
-  review(): void {
+  reviewPrefetch(): void {
     const { taken, handling } = this.window;
-    this.#awaiting = handling === 0 && taken >= this.#channel!.prefetch ? taken : 0;
+    this.#awaitingOthers = handling === 0 && taken >= this.#channel!.prefetch ? taken : 0;
     this.#channel!.flushSoon();
   }
 
   /** Emits no more, and requeues the backlog. */
   stop(): void {
     this.remaining = 0;
-    for (const arrival of this.#clear()) this.#giveBack(arrival);
+    for (const arrival of this.#clear()) this.#requeue(arrival);
     this.window.check();
   }
 
@@ -165,26 +166,27 @@ export class Inbox implements Demand {
   }
 
   /** A single active consumer can't be replaced without handing the queue to another instance. */
-  get #isFixed(): boolean {
+  get #cannotResize(): boolean {
     return this.#fixedPrefetch !== undefined || this.#queue.singleActive;
   }
 
   get #messageBytes(): number {
-    const { count, bytes } = this.#handedBack;
+    const { count, bytes } = this.#discarded;
     return MESSAGE_OVERHEAD + Math.max(this.#averageBytes, count > 0 ? bytes : 0);
   }
 
   #hasRoom(): boolean {
     const { window } = this;
     if (!window.hasRoom()) return false;
-    if (window.isFixed || window.capacityUnknown) return true;
+    if (window.hasFixedSize || window.capacityUnknown) return true;
+    // With no `prefetch` option, only what the handlers can use is emitted. The rest stays undecoded.
     const next = this.#backlog.first?.raw;
-    if (next?.fields.redelivered && window.taken >= this.#allowedWith(next)) return false;
+    if (next?.fields.redelivered && window.taken >= this.#maxInProcessWith(next)) return false;
     return window.handling === 0 || window.handling < window.capacity;
   }
 
-  #allowedWith(raw: RawMessage): number {
-    return this.#isFixed ? Infinity : this.#queue.suspects.allowedWith(raw);
+  #maxInProcessWith(raw: RawMessage): number {
+    return this.#cannotResize ? Infinity : this.#queue.poisonGuard.maxInProcessWith(raw);
   }
 
   #emitBacklog(): void {
@@ -214,7 +216,7 @@ export class Inbox implements Demand {
   }
 
   #refuse(arrival: Arrival, error: unknown): void {
-    if (this.#take(arrival)) this.receiver.refuse(arrival.raw, error, arrival.channel);
+    if (this.#take(arrival)) this.receiver.onDecodeError(arrival.raw, error, arrival.channel);
   }
 
   #take(arrival: Arrival): boolean {
@@ -222,7 +224,7 @@ export class Inbox implements Demand {
     this.#backlog.shift();
     this.received++;
     this.#backlogBytes -= arrival.raw.content.length;
-    if (this.#handedBack.count > 0) this.#handedBack.count--;
+    if (this.#discarded.count > 0) this.#discarded.count--;
     return true;
   }
 
@@ -232,9 +234,13 @@ export class Inbox implements Demand {
     const decoded = typeof body === "string" || body instanceof Uint8Array ? body.length : 0;
     const bytes = Math.max(raw.content.length, raw.decodedBytes ?? 0, decoded);
     this.#averageBytes += (bytes - this.#averageBytes) / Math.min(this.received, 32);
-    this.#allowed = raw.fields.redelivered ? this.#allowedWith(raw) : Infinity;
-    const most = Math.min(this.#allowed, ceiling(this.#messageBytes, this.window.capacity));
-    this.window.size = this.#fixedPrefetch ?? Math.min(most, this.#isFixed ? DEFAULT_WINDOW : most);
+    this.#maxInProcess = raw.fields.redelivered ? this.#maxInProcessWith(raw) : Infinity;
+    const most = Math.min(
+      this.#maxInProcess,
+      maxPrefetchFor(this.#messageBytes, this.window.capacity),
+    );
+    this.window.size = this.#fixedPrefetch ??
+      (this.#queue.singleActive ? Math.min(most, DEFAULT_WINDOW) : most);
     const hold = this.receiver.accept(raw, body, channel);
     emit(this.pipeline, hold.message, hold);
     if (this.remaining === 0 || --this.remaining > 0) return;
@@ -243,23 +249,23 @@ export class Inbox implements Demand {
   }
 
   /** Whether closing the channel would requeue the backlog in its order, and harm nothing else. */
-  #canHandBack(latest: RawMessage): boolean {
-    const { canHandBack, mayBeQuorum, suspects } = this.#queue;
+  #canDiscardBacklog(latest: RawMessage): boolean {
+    const { canRequeueBacklog, mayBeQuorum, poisonGuard } = this.#queue;
     const { raw: first, channel } = this.#backlog.first!;
-    if (this.#isFixed || !canHandBack || first === latest || channel !== this.#channel) {
+    if (this.#cannotResize || !canRequeueBacklog || first === latest || channel !== this.#channel) {
       return false;
     }
     if (this.receiver.durable && this.window.capacityUnknown) return false;
     // A quorum queue puts requeued messages behind those that were requeued before. A message that
     // is new shows that none of those is left.
     if (mayBeQuorum && latest.fields.redelivered) return false;
-    return suspects.deliveriesOf(first) + 2 < suspects.deliveryLimit;
+    return poisonGuard.deliveriesOf(first) + 2 < poisonGuard.deliveryLimit;
   }
 
   /** Large messages have followed small ones, and filled a window that was sized for those. */
-  #handBack(): void {
+  #discardBacklog(): void {
     this.#discarding = true;
-    this.#handedBack = { count: 0, bytes: 0 };
+    this.#discarded = { count: 0, bytes: 0 };
     this.receiver.rewindTo?.(this.#backlog.first!.raw);
     for (const { raw } of this.#clear()) this.#discard(raw);
     this.window.check();
@@ -267,8 +273,8 @@ export class Inbox implements Demand {
   }
 
   #discard({ content }: RawMessage): void {
-    this.#handedBack.count++;
-    this.#handedBack.bytes = Math.max(this.#handedBack.bytes, content.length);
+    this.#discarded.count++;
+    this.#discarded.bytes = Math.max(this.#discarded.bytes, content.length);
   }
 
   #clear(): Arrival[] {
@@ -276,9 +282,9 @@ export class Inbox implements Demand {
     return this.#backlog.drain();
   }
 
-  #giveBack({ raw, channel }: Arrival): void {
+  #requeue({ raw, channel }: Arrival): void {
     // A single active consumer keeps all until its channel closes, or the next would start early.
     if (this.#queue.singleActive || !this.receiver.durable) return;
-    channel.settle(raw.fields.deliveryTag, "return");
+    channel.settle(raw.fields.deliveryTag, "nack");
   }
 }

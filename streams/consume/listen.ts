@@ -8,7 +8,12 @@ import { iterable, type MessageSource } from "../operators/iterate.ts";
 import { messageOf, quote } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
 import type { Inbox } from "./inbox.ts";
-import { checkSourceOptions, type DeliveryChannel, type QueueTraits, READ_ONLY } from "./source.ts";
+import {
+  checkSourceOptions,
+  DEFAULT_TRAITS,
+  type DeliveryChannel,
+  type QueueTraits,
+} from "./source.ts";
 import type { Receiver, SourceOptions, SourceTopology } from "./source.ts";
 import { BrokerSubscription, type SubscribeContext } from "./subscription.ts";
 
@@ -50,7 +55,7 @@ export class Listener implements Receiver {
     if (this.subscription.state === "recovering") {
       this.subscription.reportGap("the temporary subscription was down");
     }
-    return READ_ONLY;
+    return DEFAULT_TRAITS;
   }
 
   decode(raw: RawMessage): MaybePromise<unknown> {
@@ -63,7 +68,11 @@ export class Listener implements Receiver {
     return hold;
   }
 
-  refuse({ fields, properties }: RawMessage, error: unknown, channel: DeliveryChannel): void {
+  onDecodeError(
+    { fields, properties }: RawMessage,
+    error: unknown,
+    channel: DeliveryChannel,
+  ): void {
     const { counts, bus, source: { name: exchange } } = this.subscription;
     channel.settle(fields.deliveryTag, "ack");
     counts.skipped++;

@@ -36,7 +36,7 @@ export const WITHOUT_FAILURE: Record<string, undefined> = Object.fromEntries(
 );
 
 /** Copies a failed delivery to where its outcome says. Resolves with what to count it as. */
-export type SetAside = (raw: RawMessage, failed: Settlement) => Promise<"parked" | "requeued">;
+export type ParkOrRetry = (raw: RawMessage, failed: Settlement) => Promise<"parked" | "requeued">;
 
 /** The way to a named queue, which is declared when it is first published to. */
 export function queueDestination(bus: BusContext, spec: QueueSpec): Destination {
@@ -57,7 +57,7 @@ export function warnIfOverflowDrops(bus: BusContext, { name, settings }: Declare
 }
 
 /** `delayed` is the way back to `queue` for a message that `retryLater` postpones. */
-export function setAsideFrom(bus: BusContext, queue: string, delayed: Destination): SetAside {
+export function parkOrRetryFrom(bus: BusContext, queue: string, delayed: Destination): ParkOrRetry {
   let parked: Destination | undefined;
   return async (raw, failed) => {
     const { outcome, round, error } = failed;

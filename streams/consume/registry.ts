@@ -90,10 +90,10 @@ export class Registry {
   }
 
   resumed(): Promise<unknown> {
-    return Promise.all([...this.active].map((it) => it.state === "recovering" && it.bound));
+    return Promise.all([...this.active].map((it) => it.state === "recovering" && it.bindAttempted));
   }
 
-  /** A failure counts until the name is subscribed to again. RxJS's `timeout()` is a way to stop. */
+  /** The error to report, unless a newer subscription has the same name. RxJS's `timeout()` is no failure. */
   #failureOf(subscription: BrokerSubscription): { error: unknown } | undefined {
     const { failure } = subscription;
     const error = Object(failure?.error);

@@ -15,18 +15,18 @@ export interface Load {
   /** How many it finishes in a millisecond, if that has been measured with the present prefetch. */
   rate: number | undefined;
   /** How many have been waiting for something other than a handler, such as a slow confirm. */
-  awaiting: number;
+  awaitingOthers: number;
   /** Milliseconds to the broker and back. */
   roundTrip: number;
   /** The recent size of a message. */
   messageBytes: number;
-  /** Whether messages can be handed back if they turn out to be too large. */
-  canHandBack: boolean;
+  /** Whether the backlog can be requeued if its messages turn out to be too large. */
+  canRequeueBacklog: boolean;
 }
 
 /** The most messages of this size that may be in the process at once. */
-export function ceiling(messageBytes: number, capacity: number, far = false): number {
-  const most = Math.min(Math.max(far ? 2 * MAX_WINDOW : MAX_WINDOW, capacity), MAX_PREFETCH);
+export function maxPrefetchFor(messageBytes: number, capacity: number, isDistant = false): number {
+  const most = Math.min(Math.max(isDistant ? 2 * MAX_WINDOW : MAX_WINDOW, capacity), MAX_PREFETCH);
   return Math.max(1, Math.min(most, Math.floor(MAX_WINDOW_BYTES / messageBytes)));
 }
 
@@ -35,20 +35,21 @@ export function ceiling(messageBytes: number, capacity: number, far = false): nu
  * costs the broker a new consumer, so small ones aren't made.
  */
 export function nextSize(current: number, load: Load): number {
-  const { rate, awaiting, roundTrip, messageBytes } = load;
-  const far = roundTrip > 5;
+  const { rate, awaitingOthers, roundTrip, messageBytes } = load;
+  const isDistant = roundTrip > 5;
   const capacity = Math.max(1, load.capacity);
-  const flowing = rate === undefined ? current - capacity : rate * (100 + 8 * roundTrip);
+  // How many messages are finished in that time.
+  const finishing = rate === undefined ? current - capacity : rate * (100 + 8 * roundTrip);
   // A window that is far too small also shows too low a rate.
-  const needed = flowing > 16 * current ? 2 * flowing : flowing;
-  // What can't be handed back is fetched only as far ahead as the distance to the broker demands.
-  const furthest = load.canHandBack ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
-  const ahead = Math.max(Math.min(needed, furthest), Math.min(4 * awaiting, DEFAULT_WINDOW));
-  const most = ceiling(messageBytes, capacity, far);
+  const needed = finishing > 16 * current ? 2 * finishing : finishing;
+  // What can't be requeued is fetched only as far ahead as the distance to the broker demands.
+  const maxAhead = load.canRequeueBacklog ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
+  const ahead = Math.max(Math.min(needed, maxAhead), Math.min(4 * awaitingOthers, DEFAULT_WINDOW));
+  const most = maxPrefetchFor(messageBytes, capacity, isDistant);
   const ideal = Math.min(capacity + Math.floor(ahead), most);
   if (ideal > current && (capacity > current || ideal >= 1.5 * current)) {
     // The next messages may be slower or larger, so it grows by steps. From afar the steps are longer.
-    return Math.min(ideal, Math.max(capacity, (far ? 128 : 16) * current));
+    return Math.min(ideal, Math.max(capacity, (isDistant ? 128 : 16) * current));
   }
   return 3 * ideal <= current || current > 1.5 * most ? ideal : current;
 }

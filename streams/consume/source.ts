@@ -9,7 +9,7 @@ import type { RawMessage } from "../message/raw.ts";
 import { checkIntegers } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
 import { MAX_PREFETCH } from "./sizing.ts";
-import { Suspects } from "./suspects.ts";
+import { PoisonGuard } from "./poison_guard.ts";
 
 /** Options that every source of messages takes. */
 export interface SourceOptions {
@@ -49,17 +49,17 @@ export type DeliveryChannel = Pick<
 export interface QueueTraits {
   singleActive: boolean;
   /** Whether it is known to outlive a closed channel, which an auto-delete queue doesn't. */
-  canHandBack: boolean;
+  canRequeueBacklog: boolean;
   mayBeQuorum: boolean;
-  suspects: Suspects;
+  poisonGuard: PoisonGuard;
 }
 
 /** The traits of a temporary queue or a stream. */
-export const READ_ONLY: QueueTraits = {
+export const DEFAULT_TRAITS: QueueTraits = {
   singleActive: false,
-  canHandBack: true,
+  canRequeueBacklog: true,
   mayBeQuorum: false,
-  suspects: new Suspects(),
+  poisonGuard: new PoisonGuard(),
 };
 
 /** Makes messages of what the broker sends. */
@@ -80,9 +80,9 @@ export interface Receiver {
   decode(raw: RawMessage): MaybePromise<unknown>;
   /** Makes the message, and the hold that it is emitted under. */
   accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold;
-  refuse(raw: RawMessage, error: unknown, channel: DeliveryChannel): void;
+  onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void;
   /** Tells whether deliveries are waiting for an acknowledgement that doesn't come. */
-  review?(): "idle" | "waiting" | "stalled";
+  checkForStall?(): "idle" | "waiting" | "stalled";
   /** Waits until the channel may close. */
-  linger?(): Promise<unknown>;
+  waitForSettlement?(): Promise<unknown>;
 }

@@ -44,11 +44,11 @@ export class BrokerSubscription {
   readonly counts = { acknowledged: 0, requeued: 0, parked: 0, skipped: 0 };
   channel: ConsumerChannel | undefined;
   /** Set while its queue is declared and bound. */
-  attached: { connection: Connection; queue: Declared } | undefined;
+  declared: { connection: Connection; queue: Declared } | undefined;
   /** When it was last known to have missed nothing. A `gap` starts here. */
   upToDateAt: Date = new Date();
   #started = Promise.withResolvers<void>();
-  #bound = Promise.withResolvers<void>();
+  #bindAttempted = Promise.withResolvers<void>();
   #stopped = new AbortController();
   #error: { error: unknown } | undefined;
   #reviewTimer: ReturnType<typeof setTimeout> | undefined;
@@ -89,8 +89,8 @@ export class BrokerSubscription {
   }
 
   /** Resolves when it has tried to bind on the present connection, or has ended. */
-  get bound(): Promise<void> {
-    return this.#bound.promise;
+  get bindAttempted(): Promise<void> {
+    return this.#bindAttempted.promise;
   }
 
   /** The error that ended its stream, at the source or further on. */
@@ -100,7 +100,9 @@ export class BrokerSubscription {
 
   /** Why it does less work than it should, if it does. */
   get trouble(): "stalled" | "paused" | undefined {
-    if (this.#stalled.handler || this.inbox.receiver.review?.() === "stalled") return "stalled";
+    if (this.#stalled.handler || this.inbox.receiver.checkForStall?.() === "stalled") {
+      return "stalled";
+    }
     return this.state === "running" && this.#hasHandler("paused") ? "paused" : undefined;
   }
 
@@ -108,7 +110,7 @@ export class BrokerSubscription {
   drain(closing = false): void {
     if (closing && this.state !== "draining" && this.#owner) this.#owner.cutShort = true;
     this.#stop();
-    this.inbox.window.interrupt("draining");
+    this.inbox.window.interrupt("shuttingDown");
     this.inbox.complete();
   }
 
@@ -118,6 +120,11 @@ export class BrokerSubscription {
     const message = `Messages sent to ${quote(exchange)} from ${from.toISOString()} to ` +
       `${to.toISOString()} may have been missed: ${cause}.`;
     this.bus.report({ type: "gap", exchange, from, to, message });
+  }
+
+  reportStall(cause: string): void {
+    const queue = this.source.name;
+    this.bus.report({ type: "stalled", queue, message: `On ${quote(queue)}, ${cause}` });
   }
 
   reportInterruption(error: unknown): void {
@@ -131,7 +138,7 @@ export class BrokerSubscription {
     this.state = "draining";
     this.#stopped.abort();
     this.#started.resolve();
-    this.#bound.resolve();
+    this.#bindAttempted.resolve();
     this.inbox.stop();
     this.channel?.flushSoon();
   }
@@ -148,9 +155,10 @@ export class BrokerSubscription {
       } catch (error) {
         if (signal.aborted) break;
         await this.#leave(session!);
+        if (signal.aborted) break;
         const { open } = session!.connection;
-        if (open) this.#bound.resolve();
-        else this.#bound = renewed(this.#bound);
+        if (open) this.#bindAttempted.resolve();
+        else this.#bindAttempted = renewed(this.#bindAttempted);
         if (this.#isFatal(error)) {
           this.#error = { error };
           outsideEmission(() => endStream(() => pipeline.subscriber.error(error), this.bus.report));
@@ -162,14 +170,17 @@ export class BrokerSubscription {
         await sleep(backoffDelay(failures), signal);
       }
     }
-    await receiver.linger?.();
+    await receiver.waitForSettlement?.();
     if (session) await this.#leave(session);
     await window.until(() => window.holds === 0 || window.state === "closed");
     clearTimeout(this.#reviewTimer);
     window.interrupted.complete();
   }
 
-  /** What has once worked can come back: someone else's exchange, or a channel that was in use. */
+  /**
+   * Whether to error the stream. Network errors and "in exclusive use" are always retried. NOT_FOUND
+   * and the channel limit are retried only if the subscription has run before.
+   */
   #isFatal(error: unknown): boolean {
     if (!(error instanceof WarrenError) || isInExclusiveUse(error)) return false;
     return this.state === "starting" ||
@@ -180,14 +191,17 @@ export class BrokerSubscription {
     const { connection } = session;
     if (this.state === "starting" && connection.rationed) await this.bus.subscriptions.resumed();
     const queue = await this.source.declare(session);
-    this.attached = { connection, queue };
+    this.declared = { connection, queue };
     if (this.state === "starting") this.upToDateAt = new Date();
     const traits = await this.inbox.receiver.open(queue, session);
-    this.#bound.resolve();
+    this.#bindAttempted.resolve();
     return [queue, traits];
   }
 
-  /** Consumes on one channel. It throws when that is lost, and returns when it has been handed back. */
+  /**
+   * Consumes on one channel. It throws if the channel is lost or the subscription stops. It returns
+   * after it has closed the channel to requeue a backlog that was too large.
+   */
   async #consume(
     session: Session,
     queue: Declared,
@@ -232,8 +246,8 @@ export class BrokerSubscription {
 
   /** Closes the channel, and deletes the queue if that is temporary. */
   async #leave(session: Session): Promise<void> {
-    const queue = this.source.temporary && this.attached?.queue.name;
-    this.attached = undefined;
+    const queue = this.source.temporary && this.declared?.queue.name;
+    this.declared = undefined;
     if (queue) {
       await session.ask("delete a temporary queue", (it) => it.deleteQueue(queue)).catch(() => {});
     }
@@ -250,15 +264,14 @@ export class BrokerSubscription {
   }
 
   #review(): void {
-    const { inbox, source: { name: queue } } = this;
-    const deliveries = inbox.receiver.review?.() ?? "idle";
+    const { inbox } = this;
+    const deliveries = inbox.receiver.checkForStall?.() ?? "idle";
     const stalled = { handler: this.#hasHandler("stalled"), deliveries: deliveries === "stalled" };
     for (const cause of ["handler", "deliveries"] as const) {
-      if (!stalled[cause] || this.#stalled[cause]) continue;
-      this.bus.report({ type: "stalled", queue, message: `On ${quote(queue)}, ${STALLS[cause]}` });
+      if (stalled[cause] && !this.#stalled[cause]) this.reportStall(STALLS[cause]);
     }
     this.#stalled = stalled;
-    inbox.review();
+    inbox.reviewPrefetch();
     this.#reviewTimer = undefined;
     if (inbox.window.holds > 0 || deliveries !== "idle") this.#reviewSoon();
   }
@@ -267,9 +280,11 @@ export class BrokerSubscription {
 export const STALLS = {
   handler: "a handler is making no progress. It keeps its slot until it succeeds, or runs out of " +
     "attempts or of its timeout.",
-  deliveries: "deliveries are not being acknowledged. End the pipeline with handle() or a " +
-    "publisher, or call ack(). An operator that skips messages, such as debounceTime(), needs " +
-    "listen().",
+  deliveries:
+    "deliveries are not being acknowledged. Each must reach handle() or a publisher, or " +
+    "have its ack() called. If the pipeline has a handler, an operator before it skips or replaces " +
+    "deliveries, as debounceTime(), reduce() and concatMap() can. Do that work in the handler, or " +
+    "use listen().",
 };
 
 /** Whether another client consumes the queue exclusively, which lasts only until that one leaves. */

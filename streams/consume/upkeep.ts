@@ -42,7 +42,7 @@ export class Upkeep {
   async bound(name: string): Promise<void> {
     const group = [...this.subscriptions]
       .filter((it) => subjectOf(it) === name || it.source.name === name);
-    await Promise.all(group.map((subscription) => subscription.bound));
+    await Promise.all(group.map((subscription) => subscription.bindAttempted));
     await this.#turns.take(name, () => this.#check(name, false));
   }
 
@@ -50,7 +50,7 @@ export class Upkeep {
   async #check(name: string, routine: boolean): Promise<void> {
     const group = [...this.subscriptions].filter((it) => subjectOf(it) === name && isUp(it));
     const startedAt = new Date();
-    const bound = group.find(({ source }) => source.exchange === name)?.attached;
+    const bound = group.find(({ source }) => source.exchange === name)?.declared;
     const deleted = !!bound &&
       !await exists(bound.connection.shared, "Exchange", name).catch(() => true);
     if (!deleted && !routine) return;
@@ -68,7 +68,7 @@ export class Upkeep {
       if (due) last.reboundAt = performance.now();
       try {
         if (!isUp(subscription)) continue;
-        const { connection, queue } = subscription.attached!;
+        const { connection, queue } = subscription.declared!;
         if (due) await subscription.source.restore?.(connection.shared, queue, deleted);
         if (deleted) subscription.reportGap("the exchange was deleted");
         // What waits in a temporary queue is lost with it, so only an empty one has missed nothing.
@@ -81,12 +81,12 @@ export class Upkeep {
 
   /** Counts what waits in the broker for a listener, and warns if that keeps growing. */
   async #backlogOf(subscription: BrokerSubscription, busy: boolean): Promise<number> {
-    const { attached, source: { name, temporary }, channel, bus } = subscription;
-    if (!temporary || !attached) return 0;
+    const { declared, source: { name, temporary }, channel, bus } = subscription;
+    if (!temporary || !declared) return 0;
     const idle = !busy && channel?.batcher.unfinished === 0;
     const counts = idle
       ? undefined
-      : await countsOf(attached.connection.shared, attached.queue.name);
+      : await countsOf(declared.connection.shared, declared.queue.name);
     const [last, backlog] = [this.#lastOf(subscription), counts?.messageCount ?? 0];
     if (backlog === 0) last.roundsOfGrowth = 0;
     const grew = backlog > last.backlog && !temporary.bounded;
@@ -109,6 +109,6 @@ function subjectOf({ source }: BrokerSubscription): string {
   return source.exchange ?? source.name;
 }
 
-function isUp({ state, attached }: BrokerSubscription): boolean {
-  return state !== "draining" && !!attached?.connection.open;
+function isUp({ state, declared }: BrokerSubscription): boolean {
+  return state !== "draining" && !!declared?.connection.open;
 }

@@ -7,11 +7,11 @@ const MAX_DEPTH = 4;
 
 /**
  * The deliveries that a stage settles when it gets `value`: the value itself, or those in an array,
- * such as `bufferTime` and `zip` emit.
+ * such as `bufferTime` and `zip` emit. After `map((m) => ({ m }))`, the handler must call `m.ack()`.
  */
 export function deliveriesIn(value: unknown): Settlement[] {
   const settlement = settlementOf(value);
-  if (settlement) return settlement.alone;
+  if (settlement) return settlement.asArray;
   if (!Array.isArray(value)) return NONE;
   return [...new Set(value.flat(MAX_DEPTH).flatMap((item) => settlementOf(item) ?? NONE))];
 }

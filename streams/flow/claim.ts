@@ -2,21 +2,25 @@ import { NONE, union } from "../support/values.ts";
 import { type Failure, Settlement } from "./settlement.ts";
 import type { Hold } from "./window.ts";
 
-/** Marks a step of a claim's `path` whose results may come in another order next time. */
+/** Marks a step of a claim's `idPath` whose results may come in another order next time. */
 export const UNORDERED = "~";
 
 /**
  * One piece of work on a value, such as a handler's call or a publish. It retains the holds of the
  * messages that the value was made from, which delays their acknowledgement. It must end with
- * exactly one call of `done`, `fail`, `giveBack` or `release`.
+ * exactly one call of `done`, `fail`, `requeue` or `release`.
  */
 export class Claim {
   /** The deliveries that `done` acknowledges: those that the value itself is or contains. */
   toAcknowledge: Settlement[] = NONE;
   /** Whether this is part of a pipeline inside a handler, whose completion Warren sees anyway. */
   insideHandler = false;
-  /** Tells the value from others that were made from the same messages. Empty if unknown. */
-  path = "";
+  /**
+   * Tells the value from others that were made from the same messages, so that `derivedId` can give
+   * each its own id. "." is a source's value, and each stage adds "/<result>.<arrival>". "#n" is the
+   * nth time that a delivery has turned up outside its emission. It is empty if unknown.
+   */
+  idPath = "";
 
   /** `deliveries` are those of the `holds` that a failure of this work parks. */
   constructor(readonly holds: Hold[], readonly deliveries: Settlement[] = NONE) {
@@ -30,7 +34,9 @@ export class Claim {
       union(NONE, claims.flatMap((claim) => claim.deliveries)),
     );
     joint.insideHandler = claims.every((claim) => claim.insideHandler);
-    if (claims.every((claim) => claim.path)) joint.path = claims.map((claim) => claim.path).join();
+    if (claims.every((claim) => claim.idPath)) {
+      joint.idPath = claims.map((claim) => claim.idPath).join();
+    }
     return joint;
   }
 
@@ -46,8 +52,8 @@ export class Claim {
       : this.holds.some((it) => it.window.state === "closed");
   }
 
-  /** Whether a source of the value has been stopped. */
-  get draining(): boolean {
+  /** Whether a source of the value is shutting down. */
+  get shuttingDown(): boolean {
     return this.holds.some((hold) => hold.window.state !== "open");
   }
 
@@ -58,7 +64,11 @@ export class Claim {
 
   /** Adds the value to its windows' `handling` count (1), or takes it off again (-1). */
   countAsHandling(change: 1 | -1): this {
-    for (const { window, places } of this.holds) window.handling += change * places;
+    for (const { window, places } of this.holds) {
+      window.handling += change * places;
+      // A publisher may still retain the hold, but the handler is free for the next message.
+      if (change < 0) window.check();
+    }
     return this;
   }
 
@@ -80,9 +90,9 @@ export class Claim {
    * The work won't be done, so its deliveries are requeued. In a shutdown that goes for all that it
    * holds, or a `publish()` in a `tap` would be dropped while its message is acknowledged.
    */
-  giveBack(shutdown: boolean = this.draining): void {
+  requeue(shutdown: boolean = this.shuttingDown): void {
     for (const hold of shutdown ? this.holds : this.deliveries) {
-      if (hold instanceof Settlement) hold.giveBack();
+      if (hold instanceof Settlement) hold.requeue();
     }
     this.release();
   }

@@ -1,18 +1,17 @@
 // How sources and stages take part in emissions.
-import { NONE, union } from "../support/values.ts";
+import { includesAll, NONE, union } from "../support/values.ts";
 import { deliveriesIn } from "./carried.ts";
 import { Claim } from "./claim.ts";
-import { currentEmission, Emission } from "./emission.ts";
-import { currentCall } from "./handler_call.ts";
+import { currentEmission, Emission, enclosingClaim } from "./emission.ts";
 import type { Link } from "./link.ts";
 import { Settlement } from "./settlement.ts";
 import type { Hold } from "./window.ts";
 
 /** Emits a source's value into the pipeline that begins at `first`. */
 export function emit(first: Link, value: unknown, hold: Hold): void {
-  const deliveries = hold instanceof Settlement ? hold.alone : NONE;
+  const deliveries = hold instanceof Settlement ? hold.asArray : NONE;
   const claim = new Claim(deliveries.length > 0 ? deliveries : [hold], deliveries);
-  claim.path = ".";
+  claim.idPath = ".";
   const emission = new Emission(first, claim);
   if (hold instanceof Settlement) {
     hold.ends = emission.ends;
@@ -26,7 +25,7 @@ export function claimAt(link: Link, value: unknown): Claim {
   const emission = currentEmission();
   const inValue = deliveriesIn(value);
   if (inValue.length > 0 && inValue.every((it) => it.settled)) inValue[0].source.warnOfLateUse();
-  if (!emission?.feeds(link)) return claimInSidePipeline(inValue);
+  if (!emission?.feeds(link)) return claimInOtherPipeline(inValue);
 
   emission.arrive();
   const outer = emission.claim;
@@ -36,7 +35,8 @@ export function claimAt(link: Link, value: unknown): Claim {
   const claim = new Claim(holds, narrower ? inValue : union(outer.deliveries, inValue));
   claim.toAcknowledge = inValue;
   claim.insideHandler = outer.insideHandler;
-  claim.path = outer.path && `${outer.path}/${emission.result ?? ""}.${emission.arrivals}`;
+  claim.idPath = outer.idPath &&
+    `${outer.idPath}/${emission.resultIndex ?? ""}.${emission.arrivals}`;
   for (const delivery of inValue) delivery.claimed = true;
   // This stage is inside a mergeMap(), as after groupBy(), so more like it may be yet to come.
   if (link.isStage && !emission.ends.includes(link)) {
@@ -46,34 +46,30 @@ export function claimAt(link: Link, value: unknown): Claim {
 }
 
 /** For a stage that is fed from a `tap()`, or is part of a pipeline inside a handler. */
-function claimInSidePipeline(inValue: Settlement[]): Claim {
+function claimInOtherPipeline(inValue: Settlement[]): Claim {
   const outer = enclosingClaim();
   const insideHandler = inValue.some((it) => outer?.deliveries.includes(it)) &&
     (!currentEmission() || outer!.insideHandler);
   const claim = new Claim(holdsFor(inValue), insideHandler ? inValue : NONE);
   claim.insideHandler = insideHandler;
-  if (insideHandler) claim.path = `#${inValue[0].reappearances++}`;
+  if (insideHandler) claim.idPath = inValue[0].nextIdPath();
   return claim;
 }
 
 /**
- * Claims a value for a `publish()`, which only delays the acknowledgement of what is being handled.
- * A publisher that is fed by hand has no caller to reject, so its failure `parks` that instead.
+ * Claims a value for `publish()`, so that the message which is being handled isn't acknowledged before
+ * the confirm. With `parks`, as for `tap(publisher)`, a failed publish parks that message, since there
+ * is no promise to reject.
  */
-export function claimOnTheSide(value: unknown, { parks = false } = {}): Claim {
+export function claimForPublish(value: unknown, { parks = false } = {}): Claim {
   const inValue = deliveriesIn(value);
   const atStake = inValue.length > 0 ? inValue : enclosingClaim()?.deliveries;
   const claim = new Claim(holdsFor(inValue), parks ? atStake : NONE);
-  if (inValue.length > 0 && !inValue[0].claimed) claim.path = `#${inValue[0].reappearances++}`;
+  if (inValue.length > 0 && !inValue[0].claimed) claim.idPath = inValue[0].nextIdPath();
   return claim;
-}
-
-/** The claim of the emission or the handler call that the running code is part of. */
-function enclosingClaim(): Claim | undefined {
-  return currentEmission()?.claim ?? currentCall()?.claim;
 }
 
 function holdsFor(inValue: Settlement[]): Hold[] {
   const outer = enclosingClaim()?.holds ?? NONE;
-  return union(outer, inValue).length === outer.length ? outer : inValue;
+  return includesAll(outer, inValue) ? outer : inValue;
 }

@@ -3,7 +3,7 @@
 // An Emission is one synchronous call of subscriber.next(), from a source or a stage. Every link
 // that the value passes reports to it, so afterwards it knows whether the value reached an end, or
 // which stock operator dropped, replaced or kept it.
-import { NONE, union } from "../support/values.ts";
+import { includesAll, NONE } from "../support/values.ts";
 import { canReach, deliveriesIn } from "./carried.ts";
 import { Claim } from "./claim.ts";
 import { currentCall } from "./handler_call.ts";
@@ -19,6 +19,11 @@ let current: Emission | undefined;
 /** The emission that the running code is part of. */
 export function currentEmission(): Emission | undefined {
   return current;
+}
+
+/** The claim of the emission or the handler call that the running code is part of. */
+export function enclosingClaim(): Claim | undefined {
+  return current?.claim ?? currentCall()?.claim;
 }
 
 /** Runs code that must not be taken for part of the current emission, such as a handler. */
@@ -47,8 +52,8 @@ export class Emission {
   #steps = 0;
   #mistake: Cause | undefined;
 
-  /** `result` numbers the results of one handler call. It is undefined for a source's own values. */
-  constructor(readonly first: Link, readonly claim: Claim, readonly result?: string) {
+  /** `resultIndex` numbers the results of one handler call. It is undefined for a source's own values. */
+  constructor(readonly first: Link, readonly claim: Claim, readonly resultIndex?: string) {
     this.ends = first.ends();
   }
 
@@ -57,12 +62,16 @@ export class Emission {
     const { claim, first } = this;
     this.#run(value, deliver);
     if (this.thrown) claim.fail({ error: this.thrown.error, attempts: 1 });
-    else if (this.#mistake || (first.closed && first.failure)) claim.giveBack(false);
+    // An operator has lost the message, or the pipeline has ended in an error.
+    else if (this.#mistake || (first.closed && first.failure)) claim.requeue(false);
     else claim.release();
     this.#raiseMistake();
   }
 
-  /** Emits a handler's result. Unless that reaches every end at once, its deliveries are requeued. */
+  /**
+   * Emits a handler's result. If an operator or a callback throws, its deliveries are parked. If an
+   * operator drops it or keeps it for later, they are requeued and the stream fails with UNTRACKED.
+   */
   emitResult(value: unknown): void {
     const { claim, first } = this;
     this.#run(value);
@@ -71,11 +80,18 @@ export class Emission {
     const missed = this.#mistake || this.arrivals === 0;
     // A handler that returns nothing has ended the work, unless another stage follows.
     if (missed && (value !== undefined || first.hasStage)) {
-      claim.copy().giveBack(false);
+      claim.copy().requeue(false);
       this.#mistake ??= "dropped";
       return this.#raiseMistake();
     }
     if (this.promises) releaseAfter(this.promises, claim.copy());
+  }
+
+  /** For `consume().forEach(async …)`, where the callback calls `ack()` and nothing else would settle. */
+  parkOnRejection(work: PromiseLike<unknown>): void {
+    const { deliveries, insideHandler } = this.claim;
+    if (this.resultIndex !== undefined || insideHandler) return;
+    work.then(undefined, (error) => deliveries.forEach((it) => it.fail({ error, attempts: 1 })));
   }
 
   /** Whether the stage at `link` is getting this emission's value, and not one from elsewhere. */
@@ -85,7 +101,7 @@ export class Emission {
 
   /** Whether `link` gets a message just as its source made it. */
   isStraightFromSource(link: Link): boolean {
-    return link === this.first && this.claim.path === "." && !!this.claim.holds[0].message;
+    return link === this.first && this.claim.idPath === "." && !!this.claim.holds[0].message;
   }
 
   /** Notes that a stage or a callback has taken the value. */
@@ -94,11 +110,17 @@ export class Emission {
     this.#steps++;
   }
 
-  /** Every Subscriber's `next` goes through this. */
+  /**
+   * Every Subscriber's `next` goes through this. There are three cases:
+   *
+   * 1. The value belongs to the current emission, as after `tap` or `map`. The step is recorded.
+   * 2. It has deliveries that no emission holds, as after `delay` or `bufferTime`. A new one starts.
+   * 3. It is neither, as when a `timer` fires. It is just passed on.
+   */
   static passThrough(link: Link, value: unknown, deliver: Deliver): void {
     link.received++;
     const onRoute = current && link.leadsTo(current.ends) ? current : undefined;
-    const unchanged = onRoute && (value === onRoute.#value || onRoute.result !== undefined);
+    const unchanged = onRoute && (value === onRoute.#value || onRoute.resultIndex !== undefined);
     const deliveries = unchanged ? NONE : reappearingIn(value, link);
     if (deliveries.length === 0) {
       return onRoute ? onRoute.#visit(link, value, deliver) : deliver(value);
@@ -110,7 +132,7 @@ export class Emission {
   /** An operator such as delay() or bufferTime() has let go of deliveries, which travel on from `link`. */
   static #resume(link: Link, value: unknown, deliver: Deliver, deliveries: Settlement[]): void {
     const claim = new Claim(deliveries, deliveries);
-    claim.path = `#${deliveries[0].reappearances++}`;
+    claim.idPath = deliveries[0].nextIdPath();
     for (const delivery of deliveries) delivery.isInBuffer = undefined;
     const emission = new Emission(link, claim);
     emission.emitFromSource(value, () => emission.#visit(link, value, deliver));
@@ -148,11 +170,15 @@ export class Emission {
   }
 
   #visitCallback(link: Link, value: unknown, deliver: Deliver): void {
-    if (this.result === undefined) this.claim.deliveries.forEach((it) => it.observed = true);
+    if (this.resultIndex === undefined) {
+      this.claim.deliveries.forEach((it) => it.reachedCallback = true);
+    }
     const { arrivals } = this;
     deliver(value);
-    if (!link.hidesEnd || (link.mayTakeOne && link.closed)) this.arrive();
-    else if (this.arrivals === arrivals && this.result !== undefined) this.#mistake = "hiddenEnd";
+    if (!link.hidesEnd || (link.unsubscribeMeansDone && link.closed)) this.arrive();
+    else if (this.arrivals === arrivals && this.resultIndex !== undefined) {
+      this.#mistake = "hiddenEnd";
+    }
   }
 
   #visitOperator(link: Link, next: Link[], value: unknown, deliver: Deliver): void {
@@ -167,13 +193,18 @@ export class Emission {
     deliver(value);
     link.hasInnerSubscriptions ||= next[0].inputs > inputs;
     if (this.#steps !== steps || this.thrown || !this.claim.canPark) return;
-    if (link.canKeep() && !link.closed) this.#keptBy(link, next[0]);
+    if (link.mayEmitLater() && !link.closed) this.#keptBy(link, next[0]);
     // filter(), or takeWhile() as it ends. In a branch that is fine, since another may take it.
-    else if (!this.#isInBranch(link) && this.#unowned().length > 0) this.#mistake = "dropped";
+    else if (!this.#isInBranch(link) && this.#unclaimed().length > 0) this.#mistake = "dropped";
   }
 
+  /**
+   * The operator at `link` has kept the value for later. That is a mistake in `handle(f), delay(1)`,
+   * and in one branch of `share()`. It is allowed in `concatMap(…), handle(f)`, and also in
+   * `bufferCount(9), handle(f)`, where the prefetch must grow and a stall is reported later.
+   */
   #keptBy(link: Link, output: Link): void {
-    if (this.result !== undefined) this.#mistake = "keptResult";
+    if (this.resultIndex !== undefined) this.#mistake = "keptResult";
     else if (this.#isInBranch(link)) this.#mistake = "keptInBranch";
     else if (!link.hasInnerSubscriptions) {
       const { received } = output;
@@ -184,8 +215,8 @@ export class Emission {
   /** Whether a map() has just emitted `value` to `link`, in place of a delivery that is then lost. */
   #replacesDelivery(link: Link, value: unknown): boolean {
     const operator = this.#link;
-    if (!operator || operator.canKeep() || !operator.next().includes(link)) return false;
-    const deliveries = this.#unowned();
+    if (!operator || operator.mayEmitLater() || !operator.next().includes(link)) return false;
+    const deliveries = this.#unclaimed();
     if (deliveries.length === 0 || this.#isInBranch(link)) return false;
     if (this.ends.every((end) => end.isAcknowledge)) return false;
     return !canReach(value, deliveries) && canReach(this.#value, deliveries);
@@ -196,8 +227,8 @@ export class Emission {
   }
 
   /** The deliveries that only the rest of this pipeline can still acknowledge. */
-  #unowned(): Settlement[] {
-    return this.claim.deliveries.filter((it) => !it.outcome && !it.claimed && !it.observed);
+  #unclaimed(): Settlement[] {
+    return this.claim.deliveries.filter((it) => !it.outcome && !it.claimed && !it.reachedCallback);
   }
 
   #raiseMistake(): void {
@@ -215,11 +246,10 @@ function releaseAfter(promises: PromiseLike<unknown>[], claim: Claim): void {
 function reappearingIn(value: unknown, link: Link): Settlement[] {
   const all = deliveriesIn(value);
   if (all.length === 0) return NONE;
-  const held = (current?.claim ?? currentCall()?.claim)?.holds ?? NONE;
-  if (union(held, all).length === held.length) return NONE;
-  return all.filter(({ settled, ends, observed }) => {
+  if (includesAll(enclosingClaim()?.holds ?? NONE, all)) return NONE;
+  return all.filter(({ settled, ends, reachedCallback }) => {
     if (settled) return false;
     // A pipeline that ends in a callback may hand its deliveries on, as to of(m).pipe(handle(f)).
-    return !ends || link.leadsTo(ends) || (observed && !ends.some((end) => end.isStage));
+    return !ends || link.leadsTo(ends) || (reachedCallback && !ends.some((end) => end.isStage));
   });
 }

@@ -2,7 +2,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { Claim } from "./claim.ts";
 
-/** The runtime keeps this for a while after the call has ended, so by then it refers to nothing. */
+/** One call of a handler. AsyncLocalStorage can keep it after the call, so `claim` is cleared then. */
 export class HandlerCall {
   /** Whether `close()` completed a source that the handler was reading, so its result is partial. */
   cutShort = false;

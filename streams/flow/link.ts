@@ -11,7 +11,7 @@ export class Link {
   /** The links that it passes values to. For a stage, that is where its results go. */
   next: () => Link[] = () => NONE;
   /** Whether it can emit a value later, as `delay` can. `map` and `filter` answer at once or never. */
-  canKeep: () => boolean = () => true;
+  mayEmitLater: () => boolean = () => true;
   /** Whether it is the input of a Warren stage, which takes over the values that reach it. */
   isStage = false;
   /** Whether it is the input of `acknowledge()`, which needs no `Delivery` in its value. */
@@ -20,8 +20,8 @@ export class Link {
   callsObserver = false;
   /** Whether that Observer may belong to an operator, so that the true end is out of sight. */
   hidesEnd = false;
-  /** Whether Warren takes it for finished when it unsubscribes, as `firstValueFrom` does. */
-  mayTakeOne = false;
+  /** Whether unsubscribing on a value, as `firstValueFrom` does, counts as that value's arrival. */
+  unsubscribeMeansDone = false;
   /** Whether it has subscribed to something for a value, as `concatMap` does and `bufferCount` doesn't. */
   hasInnerSubscriptions = false;
   /** How many links have been made that lead straight to it. */
@@ -29,9 +29,9 @@ export class Link {
   /** How many values it has got. */
   received = 0;
   /** The error that ended the stream here, if this is an end. */
-  ending: { error: unknown } | undefined;
+  endedWith: { error: unknown } | undefined;
   /** Whether it is the last link of a pipeline that has had an `UNTRACKED` error. */
-  refusedBefore = false;
+  hadUntrackedError = false;
   #itself = [this];
   #walking = false;
 
@@ -54,7 +54,7 @@ export class Link {
   }
 
   /** This link and all that follow it, also behind stages. */
-  onward(): Link[] {
+  downstream(): Link[] {
     const found = new Set<Link>([this]);
     for (const link of found) link.next().forEach((next) => found.add(next));
     return [...found];
@@ -63,7 +63,7 @@ export class Link {
   /** Whether a value that enters here is on its way to one of `ends`. */
   leadsTo(ends: Link[]): boolean {
     if (ends[0] === this || ends.includes(this.ends()[0])) return true;
-    return this.onward().some((link) => ends.includes(link));
+    return this.downstream().some((link) => ends.includes(link));
   }
 
   get hasStage(): boolean {
@@ -72,7 +72,7 @@ export class Link {
 
   /** The error that ended the stream here or further on. */
   get failure(): { error: unknown } | undefined {
-    return this.onward().find((link) => link.ending)?.ending;
+    return this.downstream().find((link) => link.endedWith)?.endedWith;
   }
 }
 

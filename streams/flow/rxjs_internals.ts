@@ -56,7 +56,7 @@ export function linkOf(subscriber: Observer<never>, given?: "callbacks" | "subsc
     const next = [linkOf(destination)];
     next[0].inputs++;
     link.next = () => next;
-    link.canKeep = () => internals._complete !== Object.getPrototypeOf(internals)._complete;
+    link.mayEmitLater = () => internals._complete !== Object.getPrototypeOf(internals)._complete;
   } else {
     describeObserver(link, internals, given);
   }
@@ -97,7 +97,7 @@ function watch(subscriber: Internals): Link {
   subscriber.error = (thrown) => {
     const emission = currentEmission();
     if (emission && link.leadsTo(emission.ends)) emission.thrown ??= { error: thrown };
-    if (!link.closed && link.ends()[0] === link) link.ending = { error: thrown };
+    if (!link.closed && link.ends()[0] === link) link.endedWith = { error: thrown };
     error.call(subscriber, thrown);
   };
   // An operator's Subscriber adds itself to its destination, so this finds the links upstream.
@@ -131,7 +131,7 @@ function describeObserver(link: Link, subscriber: Internals, given: string | und
     link.next = () => isSubscriber(subscriber._parentage) ? [linkOf(subscriber._parentage)] : NONE;
     // share() and RxJS's own forEach() look like any Observer that has a `complete`.
     link.hidesEnd = given !== "callbacks" && !!destination.partialObserver.complete;
-    link.mayTakeOne = given === "subscriber";
+    link.unsubscribeMeansDone = given === "subscriber";
     watchCallback(link, destination);
   }
 }

@@ -40,9 +40,9 @@ export interface Failure {
 /** The hold on a delivery, which also collects its outcome. */
 export class Settlement extends Hold {
   /** An array of this alone. Every claim on it needs one, so they share it. */
-  readonly alone: Settlement[] = [this];
+  readonly asArray: Settlement[] = [this];
   outcome: Outcome | undefined;
-  /** Whether the outcome has been carried out, so that it can't change. */
+  /** Whether the outcome has been passed to `source.settle`, after which it can't change. */
   settled = false;
   /** What was thrown, if the outcome is a failure. */
   error: unknown;
@@ -53,13 +53,12 @@ export class Settlement extends Hold {
   /** Whether a stage has taken it, and so will give it an outcome. */
   claimed = false;
   /** Whether a callback of the program's has got it, and so may call `ack()`. */
-  observed = false;
+  reachedCallback = false;
   /** While an operator such as `bufferCount` keeps it, tells whether that has yet to emit. */
   isInBuffer: (() => boolean) | undefined;
-  /** How often it has turned up again after its first emission. It keeps derived ids apart. */
-  reappearances = 0;
   /** Called when it gets an outcome, which lets `for await` release it at once. */
   onOutcome: (() => void) | undefined;
+  #reappearances = 0;
 
   /** `round` is how often `retryLater` has postponed the message already. */
   constructor(window: PrefetchWindow, readonly source: DeliverySource, readonly round = 0) {
@@ -71,18 +70,23 @@ export class Settlement extends Hold {
     return !this.settled && this.source.lost;
   }
 
+  /** The `idPath` of a claim on it that is made outside its first emission. */
+  nextIdPath(): string {
+    return `#${this.#reappearances++}`;
+  }
+
   acknowledge(): void {
     this.decide(ACKED);
   }
 
   /** Requeues it: the work wasn't done, through no fault of the message. */
-  giveBack(): void {
+  requeue(): void {
     this.decide(REQUEUED);
   }
 
   fail({ error, attempts, retryLater }: Failure): void {
     // During a shutdown, the shutdown is a likelier cause of the failure than the message.
-    if (this.window.state !== "open") return this.giveBack();
+    if (this.window.state !== "open") return this.requeue();
     const delay = retryLater?.[this.round];
     if (delay === undefined) this.park(error, attempts * (this.round + 1));
     else this.decide({ type: "postponed", reason: messageOf(error), delay }, error);

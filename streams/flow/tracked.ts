@@ -3,6 +3,7 @@
 import { isObservable, Observable, type OperatorFunction } from "../support/rx.ts";
 import type { Operator, Subscriber, Subscription } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
+import { currentEmission } from "./emission.ts";
 import { Branches } from "./link.ts";
 import { isSubscriber, linkOf, onBehalfOf, subscriberFor } from "./rxjs_internals.ts";
 
@@ -50,6 +51,7 @@ export class TrackedObservable<T> extends Observable<T> {
         try {
           const result = callback(value);
           if (!isThenable(result)) return;
+          currentEmission()?.parkOnRejection(result);
           const ended: Promise<unknown> = Promise.resolve(result)
             .then(() => running.delete(ended), fail);
           running.add(ended);

@@ -23,14 +23,14 @@ const CAUSES = {
 
 export type Cause = keyof typeof CAUSES;
 
-/** Errors the pipeline that begins at `first`. The caller has requeued the message. */
+/** Errors the pipeline that begins at `first`. The caller must see that the message is requeued. */
 export function raiseUntracked(first: Link, cause: Cause): void {
   const error = new WarrenError("UNTRACKED", `${CAUSES[cause]} The message stays in its queue.`);
   // A retry() would repeat the mistake until the message reached its delivery limit, so the second
   // error goes past every operator, straight to the final observer.
-  for (const last of first.onward().filter((link) => link.next().length === 0)) {
-    if (last.refusedBefore) last.subscriber.error(error);
-    last.refusedBefore = true;
+  for (const last of first.downstream().filter((link) => link.next().length === 0)) {
+    if (last.hadUntrackedError) last.subscriber.error(error);
+    last.hadUntrackedError = true;
   }
   first.subscriber.error(error);
 }

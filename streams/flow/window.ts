@@ -26,10 +26,10 @@ export interface Origin {
 }
 
 /**
- * `"draining"`: the source has been stopped, so work that hasn't started goes back to the queue.
- * `"closed"`: `drainTimeout` is over, so even running work no longer counts.
+ * `"shuttingDown"`: `bus.close()` was called or the source's `signal` aborted, so work that hasn't
+ * started is requeued. `"closed"`: `bus.close()` has stopped waiting for running handlers.
  */
-export type WindowState = "open" | "draining" | "closed";
+export type WindowState = "open" | "shuttingDown" | "closed";
 
 /** Limits how many values of one source are being worked on at once. */
 export class PrefetchWindow extends Watch {
@@ -45,7 +45,7 @@ export class PrefetchWindow extends Watch {
   /** Set once `capacity` is known to say too little, as with `ack()` by hand or behind `delay()`. */
   capacityUnknown = false;
   /** Whether `size` stays as it is. If not, the source emits only what the handlers can use. */
-  isFixed = true;
+  hasFixedSize = true;
   readonly handlers: Set<HandlerStatus> = new Set();
   /** Emits when `state` changes, and when the source loses its channel. */
   readonly interrupted: Subject<void> = new Subject();

@@ -24,6 +24,7 @@ async function withLock<T>(bus: BusContext, name: string, work: () => Promise<T>
         .then(() => undefined, (error) => replyCode(error) ?? Promise.reject(error));
       return { session, refusal };
     });
+    // 405 means that another connection has the lock. After any other refusal, work goes on without it.
     if (refusal !== 405) {
       const unlock = () => session.ask(action, (it) => it.deleteQueue(name)).catch(() => {});
       return await work().finally(() => refusal || unlock());

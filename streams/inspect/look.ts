@@ -64,7 +64,10 @@ export class Look {
   #removals: Promise<RawMessage>[] = [];
   #hasRotated = false;
 
-  /** `depth` is how many messages the queue had at the start. No more than that are fetched. */
+  /**
+   * `depth` is how many messages `next` and `nextBatch` will fetch in all. It starts as the broker's
+   * count, and is corrected if the queue runs out or the count was made up.
+   */
   constructor(
     readonly bus: BusContext,
     readonly reader: QueueReader,
@@ -72,6 +75,12 @@ export class Look {
     public rotates: boolean,
   ) {
     this.queue = reader.queue;
+  }
+
+  /** A consumer that leaves would delete an auto-delete queue, and an inactive one would get nothing. */
+  get canConsume(): boolean {
+    const { settings } = this.queue;
+    return !!settings && !settings.auto_delete && !settings["x-single-active-consumer"];
   }
 
   /** Fetches the next message with basic.get. */
@@ -86,12 +95,9 @@ export class Look {
 
   /** Fetches up to `most` more messages. The batches start small, in case the bodies are large. */
   async nextBatch(most = Infinity): Promise<RawMessage[]> {
-    const { settings } = this.queue;
     const size = Math.min(most, Math.max(this.rotates ? 16 : 1, 16 * this.#fetched), MAX_BATCH);
     const fitting = Math.min(size, Math.ceil(MAX_WINDOW_BYTES / this.#largestBody));
-    // A consumer that leaves would delete an auto-delete queue, and a single active one gets nothing.
-    const canConsume = settings && !settings.auto_delete && !settings["x-single-active-consumer"];
-    if (!canConsume || this.depth === 0) return [await this.next() ?? []].flat();
+    if (!this.canConsume || this.depth === 0) return [await this.next() ?? []].flat();
     const count = Math.min(fitting, this.depth - this.#fetched);
     return count > 0 ? await this.consume(count) : [];
   }
@@ -123,17 +129,17 @@ export class Look {
   async endBatch(): Promise<void> {
     const [error] = await this.#remove();
     if (error) throw error;
-    if (this.rotates) await this.#rotateHeld();
+    if (this.rotates) await this.#rotateUnacked();
   }
 
   /** Puts back what is held, and closes the channel. */
   async finish(): Promise<void> {
     try {
       await this.#remove();
-      this.rotates ||= [...this.reader.held].some((raw) => this.#wouldBeDropped(raw));
-      if (!this.rotates || (!this.#hasRotated && this.reader.held.size === 0)) return;
-      // The batch comes first, since a queue that is full takes copies only when it has room.
-      for (let more = true; more; await this.#rotateHeld()) {
+      this.rotates ||= [...this.reader.unacked].some((raw) => this.#wouldBeDropped(raw));
+      if (!this.rotates || (!this.#hasRotated && this.reader.unacked.size === 0)) return;
+      // Each round fetches before it copies, since a full queue takes copies only once that has made room.
+      for (let more = true; more; await this.#rotateUnacked()) {
         more = (await this.nextBatch()).length > 0;
       }
     } finally {
@@ -149,16 +155,16 @@ export class Look {
   }
 
   /** What a full queue refuses stays held. It is tried again after the next batch, or else requeued. */
-  async #rotateHeld(): Promise<void> {
+  async #rotateUnacked(): Promise<void> {
     const { name } = this.queue;
     // A look creates nothing, so a copy for a queue that has been deleted must fail.
     const to = toQueue(name, `rotate ${name}`, async (session) => {
       if (!await exists(session, "Queue", name)) throw notFound("Queue", name, "It was deleted.");
     });
-    const { held, signal } = this.reader;
+    const { unacked, signal } = this.reader;
     signal.throwIfAborted();
-    this.#hasRotated ||= held.size > 0;
-    for (const raw of held) {
+    this.#hasRotated ||= unacked.size > 0;
+    for (const raw of unacked) {
       this.removeAfter(raw, sendCopy(this.bus.outbox, to, rotatedCopy(name, raw), { signal }));
     }
     const error = (await this.#remove()).find((error) => !hasCode(error, "REJECTED"));

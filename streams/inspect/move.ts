@@ -32,18 +32,25 @@ export function move(
   return lookAt(bus, from, async (look) => {
     const options = { key, mandatory, signal: look.reader.signal };
     let moved = 0;
+    let failure: { error: unknown } | undefined;
+    const count = () => {
+      moved++;
+      // A throw must not keep a message whose copy is confirmed from being removed.
+      try {
+        onProgress?.(moved, Math.min(look.depth, limit));
+      } catch (error) {
+        failure ??= { error };
+      }
+    };
     while (moved < limit && !signal?.aborted) {
       const batch = await look.nextBatch(oneAtATime ? 1 : limit - moved);
       if (batch.length === 0) break;
       for (const raw of batch) {
         const value = new Message(undefined, { raw, codec: asSent });
-        const confirmed = publish(bus, { to, codec: undefined, value, options }).then(() => {
-          moved++;
-          onProgress?.(moved, Math.min(look.depth, limit));
-        });
-        look.removeAfter(raw, confirmed);
+        look.removeAfter(raw, publish(bus, { to, codec: undefined, value, options }).then(count));
       }
       await look.endBatch();
+      if (failure) throw failure.error;
     }
     return moved;
   });

@@ -31,7 +31,7 @@ export async function lookAtParked(
 }
 
 /** What `eachParked` is going to do. */
-export interface Plan {
+export interface ParkedOptions {
   /** Whether `visit` may leave a message parked. If not, at most `limit` are fetched. */
   keepsSome: boolean;
   limit?: number;
@@ -42,7 +42,7 @@ export interface Plan {
 /** Shows each message to `visit`, oldest first, until that returns false. */
 export async function eachParked(
   look: Look,
-  { keepsSome, limit = Infinity, publishes = false }: Plan,
+  { keepsSome, limit = Infinity, publishes = false }: ParkedOptions,
   visit: (raw: RawMessage) => MaybePromise<boolean>,
 ): Promise<void> {
   if (look.rotates) warnIfOverflowDrops(look.bus, look.queue);
@@ -61,7 +61,7 @@ export async function eachParked(
   }
 }
 
-/** Rotating takes publishing, so this is checked before any message is fetched. */
+/** Rotating takes publishing, so this first sends empty messages to no queue, to see them confirmed. */
 async function checkCanPublish({ bus, queue }: Look, timeout?: number): Promise<void> {
   const nowhere = { ...toQueue("", "nowhere", () => Promise.resolve()), skipsRoutingCheck: true };
   const signal = timeout ? AbortSignal.timeout(timeout) : undefined;

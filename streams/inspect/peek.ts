@@ -25,8 +25,9 @@ export function peek(
     const { queue, reader } = look;
     // With no delivery limit, RabbitMQ 3 puts a basic.nack's message at the back of a quorum queue.
     // What one consumer had when its channel closed stays at the front.
-    if (mayBeQuorum(queue) && deliveryLimitOf(queue, reader.connection) === Infinity) {
-      if (queue.settings) return await look.consume(Math.min(limit, 65_535));
+    const hasNoLimit = deliveryLimitOf(queue, reader.connection) === Infinity;
+    if (mayBeQuorum(queue) && hasNoLimit && look.canConsume) {
+      return await look.consume(Math.min(limit, 65_535));
     }
     let last: RawMessage | undefined;
     while (shown.length < limit && (last = await look.next())) shown.push(last);
@@ -47,7 +48,7 @@ function refuseIfUnsafe({ queue, reader }: Look): void {
     "REJECTED",
     `Cannot look at queue ${quote(queue.name)}: a quorum queue counts each look as a delivery, ` +
       `and ${danger}. To look anyway, give force: true, or --force to the subscriber. That uses ` +
-      "one delivery of each message shown.",
+      "one delivery of each message shown, and of any redelivered ones right behind them.",
   );
 }
 

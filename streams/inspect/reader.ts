@@ -12,7 +12,7 @@ const REQUEUED_AT_ONCE = 16;
 
 export class QueueReader {
   /** The messages that have been fetched and not removed, in their order. */
-  readonly held: Set<RawMessage> = new Set();
+  readonly unacked: Set<RawMessage> = new Set();
   /** How many other consumers the queue had when `consume` last found it empty. */
   otherConsumers = 0;
   #commands: ConsumerCommands;
@@ -27,7 +27,7 @@ export class QueueReader {
     readonly queue: Declared,
   ) {
     this.#commands = new ConsumerCommands(channel, (raw) => {
-      if (raw) this.#arrived.push(this.#hold(raw));
+      if (raw) this.#arrived.push(this.#track(raw));
       else this.#closed.abort(notFound("Queue", queue.name, "It was deleted."));
       this.#onArrival();
     });
@@ -42,7 +42,7 @@ export class QueueReader {
   /** Fetches one message. Unlike a count, basic.get waits for the queue, so `undefined` is proof. */
   async get(): Promise<RawMessage | undefined> {
     const raw = await this.channel.get(this.queue.name);
-    return raw ? this.#hold(raw as unknown as RawMessage) : undefined;
+    return raw ? this.#track(raw as unknown as RawMessage) : undefined;
   }
 
   /** Fetches `count` messages with a consumer, which is much faster, or fewer if the queue runs out. */
@@ -72,30 +72,35 @@ export class QueueReader {
     this.#settle(messages, "ack");
   }
 
-  /** Puts the held messages back, and waits until they are there for the next reader. */
+  /** Requeues the held messages, waits until they are there for the next reader, and closes the channel. */
   async close(): Promise<void> {
-    const requeue = (consumers: number, leave: () => unknown) =>
-      untilRequeued(this.connection.shared, this.queue.name, consumers, leave);
     const close = () => this.channel.close().catch(() => {});
-    // A quorum queue takes each basic.get for a consumer, and at a close takes those in any order.
-    const fetched = [...this.held].filter((raw) => raw.fields.messageCount !== undefined);
-    const mustWait = mayBeQuorum(this.queue) && !this.signal.aborted;
-    while (mustWait && fetched.length > 0) {
-      const group = fetched.splice(0, REQUEUED_AT_ONCE);
-      await requeue(group.length, () => this.#settle(group, "return"));
-    }
-    await (mustWait && this.held.size > 0 ? requeue(1, close) : close());
+    if (mayBeQuorum(this.queue) && !this.signal.aborted) await this.#requeue(close).finally(close);
+    else await close();
   }
 
-  #hold(raw: RawMessage): RawMessage {
+  async #requeue(closeChannel: () => Promise<void>): Promise<void> {
+    const requeue = (consumers: number, leave: () => unknown) =>
+      untilRequeued(this.connection.shared, this.queue.name, consumers, leave);
+    // A quorum queue treats each basic.get as a consumer of its own, and a closing channel requeues
+    // those in any order. So they are nacked first, in order.
+    const fetched = [...this.unacked].filter((raw) => raw.fields.messageCount !== undefined);
+    while (fetched.length > 0) {
+      const group = fetched.splice(0, REQUEUED_AT_ONCE);
+      await requeue(group.length, () => this.#settle(group, "nack"));
+    }
+    if (this.unacked.size > 0) await requeue(1, closeChannel);
+  }
+
+  #track(raw: RawMessage): RawMessage {
     this.#batcher.open(raw.fields.deliveryTag);
-    this.held.add(raw);
+    this.unacked.add(raw);
     return raw;
   }
 
-  #settle(messages: RawMessage[], verb: "ack" | "return"): void {
+  #settle(messages: RawMessage[], verb: "ack" | "nack"): void {
     for (const raw of messages) {
-      this.held.delete(raw);
+      this.unacked.delete(raw);
       this.#batcher.finish(raw.fields.deliveryTag, verb);
     }
     this.#batcher.flush((tag, verb, multiple) => this.#commands.settle(tag, verb, multiple));

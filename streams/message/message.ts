@@ -143,7 +143,7 @@ export class Delivery<T, K extends string = string> extends Message<T, K> {
   requeue(): void {
     const settlement = this[SETTLEMENT];
     if (settlement) settlement.requeuedByHand = true;
-    settlement?.giveBack();
+    settlement?.requeue();
   }
 
   /** Moves it to `<queue>.parked`, with the reason. */

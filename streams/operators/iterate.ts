@@ -45,7 +45,7 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
       while (waiting.size > 0 || !stage.closed) {
         if (waiting.size === 0) await changes.until(() => waiting.size > 0 || stage.closed);
         const { value, claim } = waiting.shift() ?? {};
-        if (claim?.lost || claim?.draining) claim.countAsHandling(-1).giveBack();
+        if (claim?.lost || claim?.shuttingDown) claim.countAsHandling(-1).requeue();
         else if (claim) {
           releaseCurrent();
           current = claim;
@@ -61,8 +61,8 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
     return(value) {
       stage.unsubscribe();
       releaseCurrent();
-      for (const delivery of unsettled) delivery.giveBack();
-      for (const { claim } of waiting.drain()) claim.countAsHandling(-1).giveBack();
+      for (const delivery of unsettled) delivery.requeue();
+      for (const { claim } of waiting.drain()) claim.countAsHandling(-1).requeue();
       return Promise.resolve({ done: true, value });
     },
   };

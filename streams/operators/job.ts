@@ -181,7 +181,7 @@ export class Job<T> {
         waiting = Promise.resolve(waiting).then(() => ready).then(
           (value) => this.#emit(value, inner, racing),
           (error) => {
-            inner?.giveBack();
+            inner?.requeue();
             this.#fail(error);
             stage.unsubscribe();
           },
@@ -202,7 +202,7 @@ export class Job<T> {
 
   /** `inner` is the claim that a source or stage inside the handler emitted the value under. */
   #emit(result: unknown, inner?: Claim, racing = false): void {
-    if (!this.claim) return inner?.giveBack();
+    if (!this.claim) return inner?.requeue();
     const joint = inner && Claim.join([this.claim, inner]);
     this.#emitting = true;
     const number = `${this.#results++}${racing ? UNORDERED : ""}`;

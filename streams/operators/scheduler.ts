@@ -4,7 +4,7 @@
 //      ▲           ├──▶ backing off, in its slot ──┐
 //      └───────────┴───────────────────────────────┘
 //
-// An item leaves through its claim exactly once: `done`, `fail`, or `giveBack` if it is unwanted.
+// An item leaves through its claim exactly once: `done`, `fail`, or `requeue` if it is unwanted.
 import { Claim } from "../flow/claim.ts";
 import { claimAt } from "../flow/claiming.ts";
 import { currentEmission, outsideEmission } from "../flow/emission.ts";
@@ -161,7 +161,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
       job.items,
       (item) => this.#isUnwanted(item) ? "back" : "again",
     );
-    for (const item of back) this.#giveBack(item);
+    for (const item of back) this.#requeue(item);
     for (const item of again) {
       // The next attempt must not see what this one did to the body.
       item.value = item.restore?.() ?? item.value;
@@ -183,7 +183,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
     }
     const refusal = this.#refusal(item);
     if (refusal || item.claim.lost || holds.some(this.#mustGoBack)) {
-      this.#giveBack(item);
+      this.#requeue(item);
       return refusal && this.#stop(() => this.subscriber.error(refusal));
     }
     let key: unknown;
@@ -203,8 +203,8 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
   }
 
   /** A window that sizes itself stops at this handler's capacity. A fixed one goes on until it is full. */
-  #mostFrom({ size, isFixed }: PrefetchWindow): number {
-    return isFixed ? size : Math.min(size, this.#slots + this.#lookahead);
+  #mostFrom({ size, hasFixedSize }: PrefetchWindow): number {
+    return hasFixedSize ? size : Math.min(size, this.#slots + this.#lookahead);
   }
 
   #watch(window: PrefetchWindow): void {
@@ -317,7 +317,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
 
   /** Reacts to a source that has stopped or lost its channel, or a subscriber that has left. */
   #interrupt(): void {
-    for (const item of this.#queues.remove((item) => this.#isUnwanted(item))) this.#giveBack(item);
+    for (const item of this.#queues.remove((item) => this.#isUnwanted(item))) this.#requeue(item);
     for (const job of [...this.#running].concat(this.#calling ?? [])) {
       job.interrupt();
       if (job.cancelBackoff && job.items.every((item) => this.#isUnwanted(item))) {
@@ -328,7 +328,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
   }
 
   #isUnwanted({ claim }: Item<T>): boolean {
-    return this.subscriber.closed || claim.lost || claim.draining;
+    return this.subscriber.closed || claim.lost || claim.shuttingDown;
   }
 
   #fail(item: Item<T>, error: unknown, retryLater?: readonly number[]): void {
@@ -337,11 +337,11 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
     }
   }
 
-  #giveBack(item: Item<T>): void {
+  #requeue(item: Item<T>): void {
     for (const { window } of item.claim.holds) {
       if (window.state !== "open") this.#drainedWindows.add(window);
     }
-    this.#leave(item).giveBack();
+    this.#leave(item).requeue();
   }
 
   #leave({ claim }: Item<T>): Claim {
@@ -355,7 +355,7 @@ function withoutPlaces(claim: Claim): Claim {
   const placeless = new Claim(
     claim.holds.map(({ window, message }) => Object.assign(new Hold(window, 0), { message })),
   );
-  placeless.path = claim.path;
+  placeless.idPath = claim.idPath;
   claim.release();
   return placeless;
 }

@@ -31,7 +31,7 @@ export function step<T, U, R>(
         if (isThenable(result)) {
           // The fault is the program's, so parking message after message would be no help.
           result.then(undefined, () => {});
-          claimAt(link, value).giveBack();
+          claimAt(link, value).requeue();
           return raise(invalid(`${name}() is synchronous, but got a promise. Use handle().`));
         }
         const passed = pass(value, result);

@@ -1,7 +1,7 @@
 import type { QueueSpec } from "../amqp/declarations.ts";
 import type { DurableSource } from "../consume/consume.ts";
 import type { BusContext } from "../consume/context.ts";
-import { queueDestination, setAsideFrom } from "../consume/parking.ts";
+import { parkOrRetryFrom, queueDestination } from "../consume/parking.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { delayed } from "./delay.ts";
 
@@ -11,7 +11,7 @@ export function durableSource(bus: BusContext, spec: QueueSpec, decoder: Decoder
     name: spec.name,
     spec,
     decoder,
-    setAside: setAsideFrom(bus, spec.name, delayed(bus, queueDestination(bus, spec))),
+    parkOrRetry: parkOrRetryFrom(bus, spec.name, delayed(bus, queueDestination(bus, spec))),
     declare: (session) => bus.topology.queue(session, spec),
     restore: (session, queue) => bus.topology.restoreParked(session, queue),
   };

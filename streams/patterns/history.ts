@@ -4,7 +4,7 @@ import { countsOf } from "../amqp/counts.ts";
 import { type Arguments, toArguments } from "../amqp/declarations.ts";
 import type { Declared } from "../amqp/topology.ts";
 import { Listener } from "../consume/listen.ts";
-import { type DeliveryChannel, type QueueTraits, READ_ONLY } from "../consume/source.ts";
+import { DEFAULT_TRAITS, type DeliveryChannel, type QueueTraits } from "../consume/source.ts";
 import type { SourceOptions } from "../consume/source.ts";
 import type { BrokerSubscription } from "../consume/subscription.ts";
 import type { Hold } from "../flow/window.ts";
@@ -60,7 +60,7 @@ export class StreamReader extends Listener {
 
   override async open({ name }: Declared, { connection }: Session): Promise<QueueTraits> {
     const [from, { subscription }] = [this.#from, this];
-    if (this.#expected === undefined && this.#follow && from !== "next") return READ_ONLY;
+    if (this.#expected === undefined && this.#follow && from !== "next") return DEFAULT_TRAITS;
     const { first, next, atDate } = await offsetsOf(connection, name, from);
     // The broker would wait in silence until a stream that was made anew has grown that long.
     if (this.#expected !== undefined && this.#expected > next + 1) {
@@ -70,14 +70,14 @@ export class StreamReader extends Listener {
       this.#expected = 0;
     }
     if (this.#expected !== undefined) this.#expected = this.#retained(this.#expected, first);
-    if (subscription.state !== "starting") return READ_ONLY;
+    if (subscription.state !== "starting") return DEFAULT_TRAITS;
     if (from === "next") this.#expected ??= next;
-    if (this.#follow) return READ_ONLY;
+    if (this.#follow) return DEFAULT_TRAITS;
     this.#end = next;
     if ((from instanceof Date ? atDate : this.#expected ?? 0) >= next) {
       subscription.inbox.complete();
     }
-    return READ_ONLY;
+    return DEFAULT_TRAITS;
   }
 
   arguments(): Arguments {
@@ -90,7 +90,7 @@ export class StreamReader extends Listener {
     if (expected !== undefined && offset < expected) return true;
     // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
     if (expected !== undefined && offset > expected) {
-      const { connection, queue } = this.subscription.attached!;
+      const { connection, queue } = this.subscription.declared!;
       offsetsOf(connection, queue.name).then((it) => this.#retained(expected, it.first), () => {});
     }
     this.#expected = offset + 1;
@@ -109,8 +109,8 @@ export class StreamReader extends Listener {
     return hold;
   }
 
-  override refuse(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
-    super.refuse(raw, error, channel);
+  override onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
+    super.onDecodeError(raw, error, channel);
     if (offsetOf(raw) + 1 >= this.#end) this.subscription.inbox.complete();
   }
 

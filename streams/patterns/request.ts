@@ -206,8 +206,8 @@ export const CALLERS: Destination = {
 };
 
 export function replier<R>(bus: BusContext, codec: AsyncCodec<R> | undefined): Publisher<R> {
-  return new StreamPublisher<R>(bus, (value, { holds, path }) => {
-    const requests = !path ? [] : holds.flatMap((hold) => hold.message ?? []);
+  return new StreamPublisher<R>(bus, (value, { holds, idPath }) => {
+    const requests = !idPath ? [] : holds.flatMap((hold) => hold.message ?? []);
     const request = (requests[0] ?? (envelopeOf(value) && value)) as Message<unknown> | undefined;
     if (!request || requests.length > 1) {
       throw invalid("replier() can't tell which request a value answers. Make each with handle().");

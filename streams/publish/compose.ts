@@ -118,8 +118,8 @@ export function compose<T>(
 }
 
 /** A handler's result keeps the correlation id of its input, if all of its inputs agree. */
-function correlationIdOf({ holds, path }: Claim): string | undefined {
-  if (!path) return undefined;
+function correlationIdOf({ holds, idPath }: Claim): string | undefined {
+  if (!idPath) return undefined;
   const ids = holds.flatMap(({ message }) => envelopeOf(message) ?? [])
     .map(({ raw }) => raw.properties.correlationId);
   return ids.every((id) => id === ids[0]) ? ids[0] : undefined;

@@ -21,13 +21,13 @@ const listeners = new WeakMap<PrefetchWindow, string>();
  * Where Warren can't be sure what it was made from, a new id is safer than one that could clash.
  */
 export function derivedId(
-  { holds, path }: Claim,
+  { holds, idPath }: Claim,
   address: string,
   content: Uint8Array,
 ): string {
   const causes = holds.filter((hold) => hold.message);
-  if (!path || causes.length === 0) return newId();
-  const parts = [address, path];
+  if (!idPath || causes.length === 0) return newId();
+  const parts = [address, idPath];
   for (const hold of causes) {
     const { window } = hold;
     const { id, key } = hold.message as Message<unknown>;
@@ -35,6 +35,6 @@ export function derivedId(
     if (!(hold instanceof Settlement) && !listeners.has(window)) listeners.set(window, newId());
     parts.push(listeners.get(window) ?? window.origin?.name ?? "", id, key);
   }
-  if (path.includes(UNORDERED)) parts.push(sha256(content));
+  if (idPath.includes(UNORDERED)) parts.push(sha256(content));
   return sha256(parts.join("\0")).slice(0, 32);
 }

@@ -1,5 +1,5 @@
 import type { Claim } from "../flow/claim.ts";
-import { claimAt, claimOnTheSide } from "../flow/claiming.ts";
+import { claimAt, claimForPublish } from "../flow/claiming.ts";
 import { currentEmission, outsideEmission } from "../flow/emission.ts";
 import type { Link } from "../flow/link.ts";
 import { stageLink } from "../flow/rxjs_internals.ts";
@@ -79,8 +79,8 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
     if (this.#completed) this.#warnOfReuse();
     // Fed by hand, as in tap(publisher), it has no stream that would hear of a failure.
     const inLine = this.#subscribed || currentEmission()?.feeds(this.#input);
-    const claim = inLine ? claimAt(this.#input, value) : claimOnTheSide(value, { parks: true });
-    if (this.closed) return claim.giveBack();
+    const claim = inLine ? claimAt(this.#input, value) : claimForPublish(value, { parks: true });
+    if (this.closed) return claim.requeue();
     this.#pending++;
     const onFinish = (error: unknown, message?: OutgoingMessage) => {
       this.#pending--;

@@ -1,5 +1,5 @@
 import type { Claim } from "../flow/claim.ts";
-import { claimOnTheSide } from "../flow/claiming.ts";
+import { claimForPublish } from "../flow/claiming.ts";
 import type { AsyncCodec } from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { envelopeOf, type Message } from "../message/message.ts";
@@ -58,7 +58,7 @@ export function send<T>(
     const { key, content, properties } = payload;
     const headers: MessageHeaders = {};
     // What a handler publishes by itself belongs under whatever span is active there.
-    const cause = (claim.path && claim.holds[0]?.message) || (envelopeOf(value) && value);
+    const cause = (claim.idPath && claim.holds[0]?.message) || (envelopeOf(value) && value);
     endSpan = tracer!.publish({
       server: server(),
       destination: final.name,
@@ -86,8 +86,8 @@ export function send<T>(
 export function conclude(claim: Claim, error: unknown): boolean {
   if (!error) claim.done();
   // These say nothing against the message.
-  else if (hasCode(error, "CLOSED", "UNCONFIRMED")) claim.giveBack(true);
-  else if (hasCode(error, "ABORTED")) claim.giveBack(false);
+  else if (hasCode(error, "CLOSED", "UNCONFIRMED")) claim.requeue(true);
+  else if (hasCode(error, "ABORTED")) claim.requeue(false);
   else return claim.fail({ error, attempts: 1 });
   return !error;
 }
@@ -96,7 +96,7 @@ export function conclude(claim: Claim, error: unknown): boolean {
 export function publish<T>(bus: PublishContext, request: PublishRequest<T>): Promise<Receipt> {
   return new Promise((resolve, reject) => {
     checkSendOptions(request.options);
-    const claim = claimOnTheSide(request.value);
+    const claim = claimForPublish(request.value);
     send(bus, request, claim, (error, { properties, routed }) => {
       conclude(claim, error);
       if (error) reject(error);

@@ -15,6 +15,10 @@ export function union<T>(items: T[], more: T[]): T[] {
   return [...new Set(items.concat(more))];
 }
 
+export function includesAll<T>(items: T[], some: T[]): boolean {
+  return union(items, some).length === items.length;
+}
+
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === "function";
 }

@@ -38,7 +38,7 @@ function channel() {
   };
 }
 
-const outcome = fc.constantFrom("ack", "return", "reject");
+const outcome = fc.constantFrom("ack", "nack", "reject");
 const count = fc.oneof(fc.integer({ min: 1, max: 3 }), fc.integer({ min: 1, max: 80 }));
 const steps = fc.array(
   fc.record({
@@ -92,7 +92,7 @@ Deno.test("requeues go back in order, in frames too small for a quorum queue to 
   const property = fc.property(shuffledTags, (tags) => {
     const { deliver, finish, flush } = channel();
     tags.forEach(deliver);
-    for (const tag of tags) finish(tag, "return");
+    for (const tag of tags) finish(tag, "nack");
     const frames = flush();
     assert.deepEqual(frames.flat(), numbers(tags.length, 1));
     assert.deepEqual(frames.filter((frame) => frame.length > 32), []);

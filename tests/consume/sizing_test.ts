@@ -10,17 +10,17 @@ const sizes = fc.integer({ min: 1, max: MAX_WINDOW });
 const loads = fc.record({
   capacity: fc.nat(500),
   rate: fc.option(powers(-6, 3), { nil: undefined }),
-  awaiting: fc.nat(300),
+  awaitingOthers: fc.nat(300),
   roundTrip: powers(-1, 2.5),
   messageBytes: powers(0, 8.2),
-  canHandBack: fc.boolean(),
+  canRequeueBacklog: fc.boolean(),
 });
 const services = fc.record({
   concurrency: fc.integer({ min: 1, max: 64 }),
   duration: powers(-2, 5),
   roundTrip: powers(-1, 2.5),
   messageBytes: powers(1, 7),
-  canHandBack: fc.constant(true),
+  canRequeueBacklog: fc.constant(true),
 });
 
 /** How many messages a millisecond get through a window, each taking a call and a round trip. */
@@ -33,7 +33,12 @@ function settle(size, service) {
   const steps = [size];
   while (true) {
     const rate = throughput(size, service);
-    const next = nextSize(size, { ...service, capacity: service.concurrency, awaiting: 0, rate });
+    const next = nextSize(size, {
+      ...service,
+      capacity: service.concurrency,
+      awaitingOthers: 0,
+      rate,
+    });
     if (next === size) return steps;
     assert.ok(steps.push(size = next) <= 12, `It never settles: ${steps}`);
   }

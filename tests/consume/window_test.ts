@@ -140,3 +140,14 @@ for (const options of [{}, { prefetch: 256 }]) {
     assert.deepEqual(run.values, [true, true, true, true]);
   });
 }
+
+Deno.test("an async handler goes on to the next message while its results wait", async () => {
+  await using bus = await open();
+  const [queue, saved] = [await queueOf(bus, numbers(3000)), gate()];
+  let results = 0;
+  const save = (n) => (results++, n >= 2000 && saved);
+  const done = queue.consume({ limit: 3000 }).pipe(handle((m) => Promise.resolve(m.body)))
+    .forEach(save);
+  await until(() => results > 2010).finally(saved.open);
+  await done;
+});

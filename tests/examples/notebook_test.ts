@@ -21,7 +21,9 @@ function barsIn(cell) {
 
 /** How many rows the table of messages has. */
 function ticksIn(cell) {
-  return shown(cell).match(/Z │ "" +│ \{ pair: "\w+\/USD", bid: [\d.]+, ask: [\d.]+ \}/g)?.length ??
+  return shown(cell).match(
+    /Z │ "fx\.london" │ "" +│ \{ pair: "\w+\/USD", bid: [\d.]+, ask: [\d.]+ \}/g,
+  )?.length ??
     0;
 }
 
@@ -32,7 +34,7 @@ function historyIn(cell) {
 
 async function assertOutputs(cells) {
   const peek = shown(find(cells, "peek"));
-  assert.match(peek, /receivedAt +│ key +│ body/);
+  assert.match(peek, /receivedAt +│ timestamp +│ exchange +│ key +│ body/);
   assert.equal(ticksIn(find(cells, "peek")), 5);
 
   const bars = barsIn(find(cells, "bars"));

@@ -215,3 +215,12 @@ Deno.test("a pipeline may feed itself through a Subject", async () => {
   await until(() => counted.length === 4);
   assert.deepEqual(counted, [3, 2, 1, 0]);
 });
+
+Deno.test("with no handler, an async forEach callback that rejects parks its message too", async () => {
+  await using bus = await open();
+  const queue = await queueOf(bus, ["good", "bad"]);
+  const work = async (m) => await m.body === "bad" ? fail("no good") : m.ack();
+  await assert.rejects(queue.consume({ limit: 2 }).forEach(work), /no good/);
+  await until(() => bus.stats().parked === 1);
+  await assertLeft(bus, queue, { parked: ["bad"] });
+});

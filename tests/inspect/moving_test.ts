@@ -173,3 +173,14 @@ Deno.test("moves that keep failing use up no message's deliveries", async () => 
   await depthBecomes(from, 3);
   assert.deepEqual(await drain(owner, from.name), numbers(3));
 });
+
+Deno.test("an onProgress that throws stops the move, and leaves each message in one queue", async () => {
+  await using bus = await open();
+  const [from, to] = [bus.queue(unique("from")), bus.queue(unique("to"))];
+  await fill(from, numbers(100));
+  const onProgress = (moved) => assert.ok(moved < 5, "a bug in the progress bar");
+  await assert.rejects(from.moveTo(to, { onProgress }), /progress bar/);
+  const moved = await to.depth();
+  const all = [...await takeFrom(to, moved), ...await takeFrom(from, 100 - moved)];
+  assert.deepEqual(bodies(all), numbers(100));
+});

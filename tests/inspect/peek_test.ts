@@ -186,3 +186,14 @@ Deno.test("peeking again and again while messages arrive keeps their order", asy
   await publishing;
   assert.deepEqual(bodies(await takeFrom(queue, count)), numbers(count));
 });
+
+Deno.test("a forced peek doesn't wait for its turn at a single active consumer's queue", async () => {
+  await using bus = await open(), other = await otherClient();
+  const name = unique("theirs");
+  const settings = { "x-queue-type": "quorum", "x-single-active-consumer": true };
+  await fillForeign(other, name, numbers(3), { arguments: settings });
+  await other.prefetch(1);
+  await other.consume(name, () => {});
+  await rejects(bus.queue(name).peek({ force: true }), "REJECTED", /single active/);
+  assert.deepEqual(bus.saw("disconnected"), []);
+});

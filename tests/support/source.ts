@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import { Consumer } from "../../streams/consume/consume.ts";
 import { Inbox } from "../../streams/consume/inbox.ts";
 import { Listener } from "../../streams/consume/listen.ts";
-import { READ_ONLY } from "../../streams/consume/source.ts";
+import { DEFAULT_TRAITS } from "../../streams/consume/source.ts";
 import { TrackedObservable } from "../../streams/flow/tracked.ts";
 import { toRaw } from "../../streams/message/restore.ts";
 import { breather } from "../../streams/support/time.ts";
@@ -16,9 +16,9 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
   const bodies = [];
   const removed = new Set();
   const report = (event) => event.type === "stalled" && assert.fail(event.message);
-  const owner = { counts: {}, bus: { report }, source: { name: "work" } };
+  const owner = { counts: {}, bus: { report }, source: { name: "work" }, reportStall: assert.fail };
   const decoder = { decode: (raw) => bodies[raw.fields.deliveryTag], codecOf() {} };
-  const setAside = (raw, { outcome }) => {
+  const parkOrRetry = (raw, { outcome }) => {
     removed.add(raw.fields.deliveryTag);
     onSettle(bodies[raw.fields.deliveryTag], outcome);
     return Promise.resolve("parked");
@@ -34,12 +34,12 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
         onSettle(bodies[tag], { type: verb === "ack" ? "acked" : "requeued" });
       },
     };
-    inbox.attach(channel, READ_ONLY);
+    inbox.attach(channel, DEFAULT_TRAITS);
   };
   const messages = new TrackedObservable((subscriber) => {
     inbox = owner.inbox = new Inbox(subscriber, { prefetch }, { name: "work", report });
     inbox.receiver = durable
-      ? new Consumer(owner, { name: "work", decoder, setAside })
+      ? new Consumer(owner, { name: "work", decoder, parkOrRetry })
       : new Listener(owner, decoder);
     openChannel();
     return () => inbox.stop();
@@ -64,7 +64,7 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
     },
     drain() {
       inbox.stop();
-      inbox.window.interrupt("draining");
+      inbox.window.interrupt("shuttingDown");
       inbox.complete();
     },
     complete: () => inbox.complete(),

@@ -6,9 +6,10 @@ const SUSPECT_DELIVERIES = 5;
 /**
  * A crash counts a delivery against every message in the process, so one bad message could take all
  * its neighbours to the queue's delivery limit. Messages that have come back often are therefore
- * let in one at a time, and each that succeeds lets one more in at once.
+ * let in one at a time, and each that succeeds lets one more in at once. A message that has used a
+ * quarter of the delivery limit always runs alone.
  */
-export class Suspects {
+export class PoisonGuard {
   #succeeded = 0;
 
   /** `deliveryLimit` is the queue's, or Infinity if it has none. */
@@ -23,7 +24,7 @@ export class Suspects {
   }
 
   /** How many messages may be in the process while this one is. */
-  allowedWith(raw: RawMessage): number {
+  maxInProcessWith(raw: RawMessage): number {
     const count = this.deliveriesOf(raw);
     if (count < Math.max(1, Math.min(SUSPECT_DELIVERIES, this.deliveryLimit - 2))) return Infinity;
     return count >= this.deliveryLimit / 4 ? 1 : 1 + this.#succeeded;
