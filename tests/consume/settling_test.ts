@@ -101,7 +101,7 @@ Deno.test("a delivery that is never settled goes back after drainTimeout, and is
   await idle(bus);
   forgotten.ack();
   await depthBecomes(queue, 1);
-  assert.match(bus.saw("stalled")[0].message, /call ack\(\)/);
+  assert.match(bus.saw("stalled")[0].message, /have its ack\(\) called/);
 });
 
 Deno.test("a result that has lost its subscriber is not acknowledged", async () => {

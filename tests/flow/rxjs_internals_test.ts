@@ -28,7 +28,7 @@ for (
     const traces = [map(String), filter(() => false), delay(1)]
       .map((operator) => trace((it) => it.pipe(operator).subscribe()));
     assert.deepEqual(traces.map((it) => it.arrivals), [1, 0, 0]);
-    assert.deepEqual(traces.map((it) => it.first.canKeep()), [false, false, true]);
+    assert.deepEqual(traces.map((it) => it.first.mayEmitLater()), [false, false, true]);
   });
 
   Deno.test(`with ${copy}, a throw is seen in an operator and in forEach, and leaving is no throw`, () => {
