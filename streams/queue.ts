@@ -197,10 +197,10 @@ export class Queue<T> extends Target<T> {
           const message = await this.#decoder.show(ParkedMessage<T>, raw);
           if (where && !where(message)) return true;
           const fate = await decide(message);
-          const { signal } = look.reader;
+          const options = { signal: look.reader.signal, hold: look.newHold() };
           if (fate === "discard") look.removeAfter(raw, Promise.resolve());
           else if (fate) {
-            look.removeAfter(raw, sendCopy(outbox, destinationOf(this), fate, { signal }));
+            look.removeAfter(raw, sendCopy(outbox, destinationOf(this), fate, options));
           }
           return ++count < limit;
         }),

@@ -119,7 +119,8 @@ export class Target<T> {
   #request<R>(value: T | Message<T>, options: ReplyOptions<R>): Request<T, R> {
     const final = this.#destination;
     const declare = () => this.#bus.bound(final.name);
-    const to = final.queue === undefined ? final : { ...final, queue: undefined, final, declare };
+    const undeclared = { ...final, id: `request ${final.id}`, queue: undefined, final, declare };
+    const to = final.queue === undefined ? final : undeclared;
     return { to, codec: this.#codecFor(value, options), value, options };
   }
 

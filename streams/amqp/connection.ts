@@ -111,17 +111,19 @@ export class Connection {
   }
 
   /** Whether the broker has lately refused a channel, so that they are opened one at a time. */
-  get rationed(): boolean {
+  get hitChannelLimit(): boolean {
     return performance.now() < this.channelLimit.until;
   }
 
   channel({ confirm = false } = {}): Promise<Channel> {
-    return this.rationed ? this.#turns.take("", () => this.#open(confirm)) : this.#open(confirm);
+    return this.hitChannelLimit
+      ? this.#turns.take("", () => this.#open(confirm))
+      : this.#open(confirm);
   }
 
   async #open(confirm: boolean): Promise<Channel> {
     const known = this.channelLimit;
-    if (this.rationed && this.#channels >= known.count) throw noMoreChannels();
+    if (this.hitChannelLimit && this.#channels >= known.count) throw noMoreChannels();
     this.#opening++;
     try {
       const channel = await this.#model[confirm ? "createConfirmChannel" : "createChannel"]();

@@ -68,7 +68,7 @@ const MAX_BUFFERED_TIME = 5 * 60_000;
 const LATE_USE = "a delivery reached a handler or a publisher after it was settled, so a failure " +
   "there would lose it. Each message must pass the pipeline once, with no Subject or timer between.";
 const OVERDUE = "work was still under way drainTimeout after take() or unsubscribe ended the " +
-  "subscription, so its deliveries went back. Use the limit option, which has no deadline.";
+  "subscription, so its deliveries went back. Use the limit option or signal, which have no deadline.";
 
 /** Makes deliveries, and carries out their outcomes. */
 export class Consumer implements Receiver {
@@ -153,18 +153,30 @@ export class Consumer implements Receiver {
     return performance.now() - this.#progress.at < patience ? "waiting" : "stalled";
   }
 
-  /** Deliveries that were emitted can still be settled, for up to `drainTimeout`. */
+  /** Waits until the deliveries that were emitted are settled, or `drainTimeout` is over. */
   async waitForSettlement(): Promise<void> {
-    const { window, reachedLimit } = this.subscription.inbox;
+    const { window, completed } = this.subscription.inbox;
     const over = () => window.state === "closed" || !this.#current || this.#current.channel.lost;
-    // A buffer that didn't emit when the stream ended never will.
-    for (const delivery of [...this.undecided]) if (delivery.isInBuffer?.()) delivery.requeue();
-    if (reachedLimit) await window.until(() => over() || window.holds === 0);
-    const settled = window.until(() => over() || window.holds + this.undecided.size === 0);
-    await within(this.drainTimeout, settled);
+    const passedOn = this.#untilOperatorsLetGo(over);
+    // After `limit` or `signal` the pipeline goes on, so only a missing ack() has a deadline.
+    if (completed) await passedOn.then(() => window.until(() => over() || window.holds === 0));
+    const isSettled = () => over() || window.holds + this.undecided.size === 0;
+    await within(this.drainTimeout, passedOn.then(() => window.until(isSettled)));
     // A stall that has lasted long enough to be "stalled" has been reported already.
     if (this.checkForStall() === "waiting") this.subscription.reportStall(STALLS.deliveries);
     else if (window.holds > 0 && !over()) this.subscription.reportStall(OVERDUE);
+  }
+
+  /** An operator such as zip() or concatMap() may emit a delivery long after its source has ended. */
+  async #untilOperatorsLetGo(over: () => boolean): Promise<void> {
+    const { bus, inbox: { window, pipeline } } = this.subscription;
+    const ends = pipeline.ends();
+    const hasEnded = () => bus.subscriptions.closing || ends.every((end) => end.closed);
+    const watching = ends.map((end) => end.onClose(() => window.check()));
+    await window.until(() => over() || hasEnded() || this.undecided.size === 0);
+    for (const stop of watching) stop();
+    // What is still in a buffer now will never reach a handler.
+    for (const delivery of [...this.undecided]) if (delivery.isInBuffer?.()) delivery.requeue();
   }
 
   get undecided(): Set<Settlement> {

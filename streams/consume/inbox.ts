@@ -34,8 +34,8 @@ export class Inbox implements Demand {
   receiver!: Receiver;
   /** How many more messages the subscriber will take. */
   remaining: number;
-  /** Whether the stream ran to its `limit`, so that its work has no deadline. */
-  reachedLimit = false;
+  /** Whether the source completed, by `limit`, `signal` or `close()`, and wasn't unsubscribed from. */
+  completed = false;
   received = 0;
   /** Called when the backlog has been discarded for its size. The channel must then be closed. */
   onOverflow = (): void => {};
@@ -52,8 +52,8 @@ export class Inbox implements Demand {
   #discarded = { count: 0, bytes: 0 };
   #meter = new RateMeter();
   #averageBytes = 0;
-  #awaitingOthers = 0;
-  /** How many messages may be in the process, going by the last one. See `PoisonGuard`. */
+  #heldOutsideHandlers = 0;
+  /** `PoisonGuard`'s cap on unfinished messages, from the delivery count of the last one emitted. */
   #maxInProcess = Infinity;
 
   constructor(subscriber: Subscriber<unknown>, options: SourceOptions, origin: Origin) {
@@ -102,7 +102,7 @@ export class Inbox implements Demand {
     return nextSize(current, {
       capacity,
       rate: this.#meter.read(),
-      awaitingOthers: this.#awaitingOthers,
+      heldOutsideHandlers: this.#heldOutsideHandlers,
       roundTrip: this.#channel!.roundTrip,
       messageBytes: this.#messageBytes,
       canRequeueBacklog: this.#queue.canRequeueBacklog,
@@ -147,7 +147,7 @@ export class Inbox implements Demand {
   /** To be called a few times a second while there is work, so that slow work changes the prefetch too. */
   reviewPrefetch(): void {
     const { taken, handling } = this.window;
-    this.#awaitingOthers = handling === 0 && taken >= this.#channel!.prefetch ? taken : 0;
+    this.#heldOutsideHandlers = handling === 0 && taken >= this.#channel!.prefetch ? taken : 0;
     this.#channel!.flushSoon();
   }
 
@@ -162,6 +162,7 @@ export class Inbox implements Demand {
   complete(): void {
     const { subscriber } = this.pipeline;
     if (subscriber.closed) return;
+    this.completed = true;
     outsideEmission(() => endStream(() => subscriber.complete(), this.window.origin!.report));
   }
 
@@ -244,7 +245,6 @@ export class Inbox implements Demand {
     const hold = this.receiver.accept(raw, body, channel);
     emit(this.pipeline, hold.message, hold);
     if (this.remaining === 0 || --this.remaining > 0) return;
-    this.reachedLimit = true;
     this.complete();
   }
 

@@ -82,14 +82,14 @@ export class Registry {
   }
 
   /** After `take()`, what the last subscriber didn't use must be back before the next one starts. */
-  stopped(queue: string): Promise<unknown> {
+  untilUnusedRequeued(queue: string): Promise<unknown> {
     const stopped = [...this.active].filter((it) =>
       it.state === "draining" && it.source.name === queue
     );
     return Promise.all(stopped.map((it) => it.channel?.stopped()));
   }
 
-  resumed(): Promise<unknown> {
+  untilRecoveriesTried(): Promise<unknown> {
     return Promise.all([...this.active].map((it) => it.state === "recovering" && it.bindAttempted));
   }
 

@@ -1,7 +1,7 @@
 // Works out a subscription's prefetch: how many messages the broker may send it ahead.
 import { DEFAULT_WINDOW } from "../flow/window.ts";
 
-/** Beyond this, a broker that is near gets no faster. One that is far gets twice as many. */
+/** The usual cap on the prefetch. It doubles when a round trip takes over 5 ms. */
 export const MAX_WINDOW = 4096;
 /** The largest prefetch that AMQP can carry. */
 export const MAX_PREFETCH = 65_535;
@@ -15,7 +15,7 @@ export interface Load {
   /** How many it finishes in a millisecond, if that has been measured with the present prefetch. */
   rate: number | undefined;
   /** How many have been waiting for something other than a handler, such as a slow confirm. */
-  awaitingOthers: number;
+  heldOutsideHandlers: number;
   /** Milliseconds to the broker and back. */
   roundTrip: number;
   /** The recent size of a message. */
@@ -35,7 +35,7 @@ export function maxPrefetchFor(messageBytes: number, capacity: number, isDistant
  * costs the broker a new consumer, so small ones aren't made.
  */
 export function nextSize(current: number, load: Load): number {
-  const { rate, awaitingOthers, roundTrip, messageBytes } = load;
+  const { rate, heldOutsideHandlers, roundTrip, messageBytes } = load;
   const isDistant = roundTrip > 5;
   const capacity = Math.max(1, load.capacity);
   // How many messages are finished in that time.
@@ -44,7 +44,10 @@ export function nextSize(current: number, load: Load): number {
   const needed = finishing > 16 * current ? 2 * finishing : finishing;
   // What can't be requeued is fetched only as far ahead as the distance to the broker demands.
   const maxAhead = load.canRequeueBacklog ? Infinity : DEFAULT_WINDOW * Math.max(1, roundTrip / 2);
-  const ahead = Math.max(Math.min(needed, maxAhead), Math.min(4 * awaitingOthers, DEFAULT_WINDOW));
+  const ahead = Math.max(
+    Math.min(needed, maxAhead),
+    Math.min(4 * heldOutsideHandlers, DEFAULT_WINDOW),
+  );
   const most = maxPrefetchFor(messageBytes, capacity, isDistant);
   const ideal = Math.min(capacity + Math.floor(ahead), most);
   if (ideal > current && (capacity > current || ideal >= 1.5 * current)) {
@@ -59,11 +62,11 @@ export class RateMeter {
   #rate: number | undefined;
   #count = 0;
   #since = 0;
-  #window = 0;
+  #prefetch = 0;
 
-  /** A new consumer has started, so the last rate says nothing of what this `window` allows. */
-  restart(window: number): void {
-    this.#window = window;
+  /** A new consumer has started, so the last rate says nothing of what this `prefetch` allows. */
+  restart(prefetch: number): void {
+    this.#prefetch = prefetch;
     this.#count = 0;
     this.#since = performance.now();
     this.#rate = undefined;
@@ -71,7 +74,7 @@ export class RateMeter {
 
   count(roundTrip: number): void {
     // A new consumer's first messages take a round trip to come, however quick its handlers are.
-    if (++this.#count >= this.#window) this.#measure(this.#rate === undefined ? roundTrip : 0);
+    if (++this.#count >= this.#prefetch) this.#measure(this.#rate === undefined ? roundTrip : 0);
   }
 
   read(): number | undefined {
@@ -81,7 +84,7 @@ export class RateMeter {
 
   #measure(idleTime: number): void {
     const rate = this.#count / Math.max(performance.now() - this.#since - idleTime, 0.01);
-    this.restart(this.#window);
+    this.restart(this.#prefetch);
     this.#rate = rate;
   }
 }

@@ -27,9 +27,9 @@ export interface SubscribeContext extends PublishContext {
     /** Throws if the bus is closed. */
     add(subscription: BrokerSubscription): void;
     /** Resolves when earlier subscriptions to the queue have requeued what they didn't use. */
-    stopped(queue: string): Promise<unknown>;
+    untilUnusedRequeued(queue: string): Promise<unknown>;
     /** Resolves when those that are recovering have had their chance of a channel. */
-    resumed(): Promise<unknown>;
+    untilRecoveriesTried(): Promise<unknown>;
   };
 }
 
@@ -189,7 +189,9 @@ export class BrokerSubscription {
 
   async #declare(session: Session): Promise<[Declared, QueueTraits]> {
     const { connection } = session;
-    if (this.state === "starting" && connection.rationed) await this.bus.subscriptions.resumed();
+    if (this.state === "starting" && connection.hitChannelLimit) {
+      await this.bus.subscriptions.untilRecoveriesTried();
+    }
     const queue = await this.source.declare(session);
     this.declared = { connection, queue };
     if (this.state === "starting") this.upToDateAt = new Date();
@@ -213,7 +215,9 @@ export class BrokerSubscription {
     const { signal } = this.#stopped;
     // Work from earlier channels counts, or each reconnect could add a whole window to the memory.
     await abortable(Promise.race([window.until(inbox.needsMore), connection.lost]), signal);
-    if (receiver.durable && !traits.singleActive) await this.bus.subscriptions.stopped(queue.name);
+    if (receiver.durable && !traits.singleActive) {
+      await this.bus.subscriptions.untilUnusedRequeued(queue.name);
+    }
     const channel = new ConsumerChannel(await session.channel(), {
       connection,
       queue: queue.name,
@@ -278,8 +282,9 @@ export class BrokerSubscription {
 }
 
 export const STALLS = {
-  handler: "a handler is making no progress. It keeps its slot until it succeeds, or runs out of " +
-    "attempts or of its timeout.",
+  handler:
+    "a handler is making no progress. Later messages may have to wait until it succeeds, or " +
+    "runs out of attempts or of its timeout.",
   deliveries:
     "deliveries are not being acknowledged. Each must reach handle() or a publisher, or " +
     "have its ack() called. If the pipeline has a handler, an operator before it skips or replaces " +

@@ -61,6 +61,8 @@ export class Emission {
   emitFromSource(value: unknown, deliver?: Deliver): void {
     const { claim, first } = this;
     this.#run(value, deliver);
+    // A handler in one branch of share() must not acknowledge while a callback in another is at work.
+    if (this.promises && claim.canPark && first.hasStage) releaseAfter(this.promises, claim.copy());
     if (this.thrown) claim.fail({ error: this.thrown.error, attempts: 1 });
     // An operator has lost the message, or the pipeline has ended in an error.
     else if (this.#mistake || (first.closed && first.failure)) claim.requeue(false);
@@ -71,6 +73,7 @@ export class Emission {
   /**
    * Emits a handler's result. If an operator or a callback throws, its deliveries are parked. If an
    * operator drops it or keeps it for later, they are requeued and the stream fails with UNTRACKED.
+   * An `undefined` result need not arrive anywhere, unless a stage follows.
    */
   emitResult(value: unknown): void {
     const { claim, first } = this;

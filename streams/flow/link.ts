@@ -4,7 +4,7 @@
 //                           └▶ subscribe(fn)     a callback of the program's
 //
 // Stages and callbacks are the "ends". Everything before them is a stock operator.
-import type { Observer } from "../support/rx.ts";
+import type { Subscriber } from "../support/rx.ts";
 import { NONE } from "../support/values.ts";
 
 export class Link {
@@ -35,10 +35,16 @@ export class Link {
   #itself = [this];
   #walking = false;
 
-  constructor(readonly subscriber: Observer<unknown> & { readonly closed: boolean }) {}
+  constructor(readonly subscriber: Subscriber<unknown>) {}
 
   get closed(): boolean {
     return this.subscriber.closed;
+  }
+
+  /** Calls `listener` when the link has closed. Gives a way to stop that. */
+  onClose(listener: () => void): () => void {
+    this.subscriber.add(listener);
+    return () => this.subscriber.remove(listener);
   }
 
   /** The end of each branch that begins here. An end that two branches share is listed twice. */
@@ -88,8 +94,9 @@ export class Branches {
   }
 
   /**
-   * The branches that are open or have failed. If all have left, as they can with `shareReplay`,
-   * the last ones stay, so that no value is seen to arrive.
+   * The branches that are open or have failed. If all have unsubscribed, as they can with `shareReplay`,
+   * the closed links stay. With none, the operator would look like a final callback, and what it gets
+   * would be acknowledged.
    */
   readonly links = (): Link[] => {
     if (!this.#links.some((link) => link.closed)) return this.#links;

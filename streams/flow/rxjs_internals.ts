@@ -87,7 +87,7 @@ export function subscribeLink(source: Observable<unknown>, link: Link): void {
 }
 
 function watch(subscriber: Internals): Link {
-  const link = subscriber[LINK] = new Link(subscriber);
+  const link = subscriber[LINK] = new Link(subscriber as unknown as Subscriber<unknown>);
   const [next, error, add] = [subscriber.next.bind(subscriber), subscriber.error, subscriber.add];
   subscriber.next = (value) => {
     // A value can come while an operator is subscribing. What it sets off isn't that operator's.
@@ -127,7 +127,8 @@ function describeObserver(link: Link, subscriber: Internals, given: string | und
     link.next = subscribingFor.links;
     watchCallback(link, destination);
   } else {
-    // Such an operator can also come after merge(). It shows by taking this as its teardown.
+    // After merge(), such an operator returns this Subscriber as its teardown, so `_parentage` is the
+    // Subscriber that it emits to.
     link.next = () => isSubscriber(subscriber._parentage) ? [linkOf(subscriber._parentage)] : NONE;
     // share() and RxJS's own forEach() look like any Observer that has a `complete`.
     link.hidesEnd = given !== "callbacks" && !!destination.partialObserver.complete;

@@ -7,7 +7,7 @@ import { Watch } from "../support/time.ts";
 /** The size of a window when Warren can't tell how many values the pipeline needs. */
 export const DEFAULT_WINDOW = 256;
 
-/** If one value fans out to more holders than this, as in `mergeMap(range)`, its hold bounds nothing. */
+/** With more holders than this, as after `mergeMap(() => range(1e6))`, a hold is no backpressure. */
 const MAX_HOLDERS = 1024;
 
 /** What a window knows of a `handle()`, `handleBatch()` or `handleLatest()` that gets its values. */

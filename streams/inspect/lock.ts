@@ -8,7 +8,7 @@ import { backoffDelay, sleep } from "../support/time.ts";
 const MAX_WAIT = 60_000;
 const OPTIONS = { exclusive: true, durable: false, arguments: { "x-queue-type": "classic" } };
 
-/** Runs `work` while no other look of this bus is at the queue, nor any process's at a parked queue. */
+/** Looks at one queue take turns within this bus. For a parked queue, they also do across processes. */
 export function takeTurn<T>(bus: BusContext, queue: string, work: () => Promise<T>): Promise<T> {
   const lock = queue.replace(/\.parked$/, ".#look");
   return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus, lock, work));

@@ -11,6 +11,7 @@ import { explain, replyText } from "../amqp/refusals.ts";
 import { type Declared, deliveryLimitOf, exists, mayBeQuorum, notFound } from "../amqp/topology.ts";
 import type { BusContext } from "../consume/context.ts";
 import { MAX_WINDOW_BYTES } from "../consume/sizing.ts";
+import { Hold, PrefetchWindow } from "../flow/window.ts";
 import { deliveryCount, type RawMessage } from "../message/raw.ts";
 import { rotatedCopy, sendCopy } from "../publish/copy.ts";
 import { toQueue } from "../publish/outgoing.ts";
@@ -63,6 +64,9 @@ export class Look {
   #largestBody = 1;
   #removals: Promise<RawMessage>[] = [];
   #hasRotated = false;
+  /** A quorum queue serves messages by priority, so a copy could overtake those not yet fetched. */
+  #sawPriority = false;
+  #window = new PrefetchWindow(MAX_BATCH);
 
   /**
    * `depth` is how many messages `next` and `nextBatch` will fetch in all. It starts as the broker's
@@ -88,6 +92,7 @@ export class Look {
     // A depth of 0 may be made up, so the first message is always asked for.
     if (this.#fetched >= Math.max(1, this.depth)) return undefined;
     const raw = await this.reader.get();
+    this.#sawPriority ||= !!raw?.properties.priority;
     if (this.#fetched++ === 0 && raw) this.depth = 1 + raw.fields.messageCount!;
     if (!raw) this.depth = this.#fetched;
     return raw;
@@ -112,10 +117,16 @@ export class Look {
       const rest = await countsOf(this.reader.connection.shared, this.queue.name);
       this.depth = this.#fetched + (rest?.messageCount ?? 0);
     }
-    for (const { content } of batch) {
+    for (const { content, properties } of batch) {
+      this.#sawPriority ||= !!properties.priority;
       this.#largestBody = Math.max(this.#largestBody, content.length);
     }
     return batch;
+  }
+
+  /** The hold to publish one copy under. The outbox refuses a whole batch of bytes from one sender. */
+  newHold(): Hold {
+    return new Hold(this.#window);
   }
 
   /** Has a message leave the queue once `copied`, the confirm of its copy, is fulfilled. */
@@ -129,19 +140,21 @@ export class Look {
   async endBatch(): Promise<void> {
     const [error] = await this.#remove();
     if (error) throw error;
-    if (this.rotates) await this.#rotateUnacked();
+    if (!this.rotates) this.reader.flush();
+    else if (!this.#sawPriority) await this.#rotateUnacked();
   }
 
-  /** Puts back what is held, and closes the channel. */
+  /** Puts back what is left, and closes the channel. */
   async finish(): Promise<void> {
     try {
       await this.#remove();
       this.rotates ||= [...this.reader.unacked].some((raw) => this.#wouldBeDropped(raw));
       if (!this.rotates || (!this.#hasRotated && this.reader.unacked.size === 0)) return;
-      // Each round fetches before it copies, since a full queue takes copies only once that has made room.
-      for (let more = true; more; await this.#rotateUnacked()) {
-        more = (await this.nextBatch()).length > 0;
+      // A length limit counts only messages that are ready, so fetching first makes room for copies.
+      while ((await this.nextBatch()).length > 0) {
+        if (!this.#sawPriority) await this.#rotateUnacked();
       }
+      await this.#rotateUnacked();
     } finally {
       this.lostChannel = this.reader.signal.aborted || !this.reader.connection.open;
       await this.reader.close().catch(() => {});
@@ -154,7 +167,7 @@ export class Look {
     return results.flatMap((it) => it.status === "rejected" ? [it.reason] : []);
   }
 
-  /** What a full queue refuses stays held. It is tried again after the next batch, or else requeued. */
+  /** What a full queue refuses stays unacknowledged. It is tried again after the next batch, or else requeued. */
   async #rotateUnacked(): Promise<void> {
     const { name } = this.queue;
     // A look creates nothing, so a copy for a queue that has been deleted must fail.
@@ -165,9 +178,11 @@ export class Look {
     signal.throwIfAborted();
     this.#hasRotated ||= unacked.size > 0;
     for (const raw of unacked) {
-      this.removeAfter(raw, sendCopy(this.bus.outbox, to, rotatedCopy(name, raw), { signal }));
+      const options = { signal, hold: this.newHold() };
+      this.removeAfter(raw, sendCopy(this.bus.outbox, to, rotatedCopy(name, raw), options));
     }
     const error = (await this.#remove()).find((error) => !hasCode(error, "REJECTED"));
+    this.reader.flush();
     if (error) throw error;
   }
 

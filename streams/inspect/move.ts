@@ -47,7 +47,8 @@ export function move(
       if (batch.length === 0) break;
       for (const raw of batch) {
         const value = new Message(undefined, { raw, codec: asSent });
-        look.removeAfter(raw, publish(bus, { to, codec: undefined, value, options }).then(count));
+        const confirmed = publish(bus, { to, codec: undefined, value, options }, look.newHold());
+        look.removeAfter(raw, confirmed.then(count));
       }
       await look.endBatch();
       if (failure) throw failure.error;

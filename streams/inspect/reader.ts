@@ -34,7 +34,7 @@ export class QueueReader {
     closing(channel).then((error) => this.#closed.abort(error ?? new Error("the channel closed")));
   }
 
-  /** Aborts when the channel or the queue is gone, and the held messages with it. */
+  /** Aborts when the channel or the queue is gone, and the unacknowledged messages with it. */
   get signal(): AbortSignal {
     return this.#closed.signal;
   }
@@ -67,13 +67,22 @@ export class QueueReader {
     return this.#arrived.splice(0);
   }
 
-  /** Acknowledges messages, so that they leave the queue. */
+  /** Marks messages as ones to leave the queue. `flush` acknowledges them. */
   remove(messages: RawMessage[]): void {
     this.#settle(messages, "ack");
   }
 
-  /** Requeues the held messages, waits until they are there for the next reader, and closes the channel. */
+  /**
+   * It takes one frame if no earlier message is still unacknowledged. That matters: a broker's channel
+   * that is 32 commands ahead of a quorum queue keeps further ones back, and loses them if it closes.
+   */
+  flush(): void {
+    this.#batcher.flush((tag, verb, multiple) => this.#commands.settle(tag, verb, multiple));
+  }
+
+  /** Requeues what is unacknowledged, waits until it is there for the next reader, and closes the channel. */
   async close(): Promise<void> {
+    this.flush();
     const close = () => this.channel.close().catch(() => {});
     if (mayBeQuorum(this.queue) && !this.signal.aborted) await this.#requeue(close).finally(close);
     else await close();
@@ -87,7 +96,8 @@ export class QueueReader {
     const fetched = [...this.unacked].filter((raw) => raw.fields.messageCount !== undefined);
     while (fetched.length > 0) {
       const group = fetched.splice(0, REQUEUED_AT_ONCE);
-      await requeue(group.length, () => this.#settle(group, "nack"));
+      this.#settle(group, "nack");
+      await requeue(group.length, () => this.flush());
     }
     if (this.unacked.size > 0) await requeue(1, closeChannel);
   }
@@ -103,6 +113,5 @@ export class QueueReader {
       this.unacked.delete(raw);
       this.#batcher.finish(raw.fields.deliveryTag, verb);
     }
-    this.#batcher.flush((tag, verb, multiple) => this.#commands.settle(tag, verb, multiple));
   }
 }

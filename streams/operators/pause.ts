@@ -12,6 +12,7 @@ export class Pause {
 
   constructor(readonly after = Infinity) {}
 
+  /** To be called when a message has its first attempt. */
   started(): void {
     if (this.active) this.#tries++;
   }

@@ -258,7 +258,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
       const wait = first && this.#throttle.admit(first.claim);
       const next = wait ? undefined : this.#queues.next(this.#pause.active ? 1 : Infinity);
       if (!next) return wait;
-      this.#pause.started();
+      if (next.items[0].attempt === 1) this.#pause.started();
       const job = new Job(this, next.queue, next.items);
       if (job.claim!.canPark || this.options.attempts) {
         for (const item of next.items) item.restore = remember(item.value, item.untouched);

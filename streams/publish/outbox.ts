@@ -194,7 +194,9 @@ export class Outbox extends Watch {
       this.#enqueue(message, route);
       if (!route.paused) this.#rest(route, ++message.refusals, refusal);
     } else if (!routed && message.mandatory) {
-      const cause = `No queue is bound to ${to.label} for key ${quote(message.key)}.`;
+      const cause = to.final?.queue === undefined
+        ? `No queue is bound to ${to.label} for key ${quote(message.key)}.`
+        : `There is no ${to.label}. Start its consumer first.`;
       this.finish(message, new WarrenError("UNROUTABLE", cause));
     } else {
       if (message.counted) this.counts.published++;

@@ -1,5 +1,6 @@
-import type { Claim } from "../flow/claim.ts";
+import { Claim } from "../flow/claim.ts";
 import { claimForPublish } from "../flow/claiming.ts";
+import type { Hold } from "../flow/window.ts";
 import type { AsyncCodec } from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { envelopeOf, type Message } from "../message/message.ts";
@@ -93,10 +94,14 @@ export function conclude(claim: Claim, error: unknown): boolean {
 }
 
 /** Sends one value, and resolves on the confirm. */
-export function publish<T>(bus: PublishContext, request: PublishRequest<T>): Promise<Receipt> {
+export function publish<T>(
+  bus: PublishContext,
+  request: PublishRequest<T>,
+  hold?: Hold,
+): Promise<Receipt> {
   return new Promise((resolve, reject) => {
     checkSendOptions(request.options);
-    const claim = claimForPublish(request.value);
+    const claim = hold ? new Claim([hold]) : claimForPublish(request.value);
     send(bus, request, claim, (error, { properties, routed }) => {
       conclude(claim, error);
       if (error) reject(error);

@@ -10,7 +10,7 @@ const sizes = fc.integer({ min: 1, max: MAX_WINDOW });
 const loads = fc.record({
   capacity: fc.nat(500),
   rate: fc.option(powers(-6, 3), { nil: undefined }),
-  awaitingOthers: fc.nat(300),
+  heldOutsideHandlers: fc.nat(300),
   roundTrip: powers(-1, 2.5),
   messageBytes: powers(0, 8.2),
   canRequeueBacklog: fc.boolean(),
@@ -36,7 +36,7 @@ function settle(size, service) {
     const next = nextSize(size, {
       ...service,
       capacity: service.concurrency,
-      awaitingOthers: 0,
+      heldOutsideHandlers: 0,
       rate,
     });
     if (next === size) return steps;

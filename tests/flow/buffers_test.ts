@@ -1,7 +1,8 @@
 // Stock operators that keep deliveries, ahead of a handler.
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 import { bufferCount, bufferTime, concatMap, groupBy, merge, mergeMap, NEVER, of } from "rxjs";
-import { takeUntil, withLatestFrom, zip } from "rxjs";
+import { interval, take, takeUntil, toArray, withLatestFrom, zip, zipWith } from "rxjs";
 import { handle, handleBatch, mapBody } from "@warren/rx";
 import { open, unique } from "../support/broker.ts";
 import { assertLeft, fail, forever, HASTY, observe, queueOf } from "../support/fates.ts";
@@ -91,4 +92,31 @@ Deno.test("a handler's result keeps its input's correlation id, as mapBody does"
   assert.equal(await relay(handle(() => "out"), "b"), "b");
   assert.equal(await relay(batch, "c", "c"), "c");
   assert.equal(await relay(batch, "d", "e"), undefined);
+});
+
+const slowly = concatMap((m) => sleep(60, m));
+const OUTLASTING = {
+  "toArray after merge()": (it) => merge(it, interval(300).pipe(take(1))).pipe(toArray()),
+  "zip with a timer": (it) => it.pipe(zipWith(interval(60))),
+  "a slow concatMap": (it) => it.pipe(slowly),
+  "a buffer behind a slow concatMap": (it) => it.pipe(slowly, bufferTime(1000)),
+};
+
+for (const [name, keep] of Object.entries(OUTLASTING)) {
+  Deno.test(`what ${name} emits long after the limit is acknowledged`, async () => {
+    await using bus = await open({ drainTimeout: 100 });
+    const queue = await queueOf(bus, numbers(5));
+    await all(keep(queue.consume({ limit: 5 })).pipe(handle(() => {})));
+    await until(() => bus.stats().subscriptions === 0);
+    assert.deepEqual([bus.stats().acknowledged, bus.seen, await queue.depth()], [5, [], 0]);
+  });
+}
+
+Deno.test("after a signal, a running handler has no deadline", async () => {
+  await using bus = await open({ drainTimeout: 100 });
+  const [queue, stop] = [await queueOf(bus, [1]), new AbortController()];
+  const work = () => (stop.abort(), sleep(300));
+  await all(queue.consume({ signal: stop.signal }).pipe(handle(work)));
+  await until(() => bus.stats().subscriptions === 0);
+  assert.deepEqual([bus.stats().acknowledged, bus.seen, await queue.depth()], [1, [], 0]);
 });

@@ -224,3 +224,13 @@ Deno.test("with no handler, an async forEach callback that rejects parks its mes
   await until(() => bus.stats().parked === 1);
   await assertLeft(bus, queue, { parked: ["bad"] });
 });
+
+Deno.test("an async callback in a branch of share() is waited for, and its failure parks", async () => {
+  await using bus = await open();
+  const queue = await queueOf(bus, ["order"]);
+  const shared = queue.consume().pipe(share());
+  using _handled = observe(shared.pipe(handle(() => {})));
+  await assert.rejects(shared.forEach(() => sleep(20).then(() => fail("no good"))), /no good/);
+  await until(() => bus.stats().parked + bus.stats().acknowledged > 0);
+  await assertLeft(bus, queue, { parked: ["order"] });
+});

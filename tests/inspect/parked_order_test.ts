@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
+import { handle } from "@warren/rx";
 import { open, port, unique } from "../support/broker.ts";
-import { bodies, numbers, rejects, sorted, takeFrom, until } from "../support/helpers.ts";
+import { all, bodies, numbers, rejects, sorted, takeFrom, until } from "../support/helpers.ts";
 import { startProxy } from "../support/proxy.ts";
 import { fillParked, isOnBroker } from "../support/queues.ts";
 import { startWiretap } from "../support/wiretap.ts";
@@ -88,4 +89,41 @@ Deno.test("a look that is cut off by a long outage leaves each parked message on
   proxy.restore();
   await until(() => cutOff.state === "connected");
   assert.deepEqual(sorted(bodies(await cutOff.queue(name).parked())), numbers(10));
+});
+
+Deno.test("parked messages that outweigh bufferBytes are listed, moved and unparked in order", async () => {
+  await using bus = await open({ bufferBytes: 100_000 });
+  const [queue, other] = [bus.queue(unique("work")), bus.queue(unique("other"))];
+  const values = numbers(60).map((n) => `${n}`.padEnd(n > 20 && n < 50 ? 30_000 : 0));
+  for (const value of values) await queue.publish(value);
+  await all(queue.consume({ limit: 60 }).pipe(handle((m) => m.park("no"))));
+  await until(() => bus.stats().parked === 60);
+  assert.deepEqual(bodies(await queue.parked()), values);
+  assert.equal(await queue.unpark(), 60);
+  assert.equal(await queue.moveTo(other), 60);
+  assert.deepEqual(bodies(await takeFrom(other, 60)), values);
+});
+
+for (const urgent of [5, 90]) {
+  Deno.test(`each parked message is seen once, though ${urgent} of 100 have a priority`, async () => {
+    await using bus = await open();
+    const queue = bus.queue(unique("work"));
+    await Promise.all(numbers(100).map((n) => queue.publish(n, { priority: n < urgent ? 9 : 0 })));
+    await all(queue.consume({ limit: 100 }).pipe(handle((m) => m.park("no"))));
+    await until(() => bus.stats().parked === 100);
+    await queue.parked({ limit: 3 });
+    assert.deepEqual(sorted(bodies(await queue.parked())), numbers(100));
+    assert.equal(await queue.discard({ where: (m) => m.body % 2 === 0 }), 50);
+    assert.deepEqual(sorted(bodies(await queue.parked())), numbers(50).map((n) => 2 * n + 1));
+  });
+}
+
+Deno.test("discarding every other parked message takes a frame a batch, so the broker loses none", async () => {
+  await using tap = await startWiretap(port);
+  await using filler = await open(), bus = await open({}, tap.url);
+  const queue = bus.queue(unique("work"));
+  await fillParked(filler, filler.queue(queue.name), numbers(200));
+  assert.equal(await queue.discard({ where: (m) => m.body % 2 === 0 }), 100);
+  assert.equal(tap.sentOf("basic.ack").length, 2);
+  assert.deepEqual(bodies(await queue.parked()), numbers(100).map((n) => 2 * n + 1));
 });

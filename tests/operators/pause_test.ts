@@ -28,6 +28,15 @@ Deno.test("pauseAfter takes one message at a time through an outage, and then go
   assert.equal(healthOf(bus, queue).state, "running");
 });
 
+Deno.test("the waits of a pause double with each message, however many attempts it has", async () => {
+  await using bus = await open();
+  const queue = await queueOf(bus, numbers(10));
+  const options = { attempts: 6, backoff: 0, pauseAfter: 1 };
+  using _run = observe(queue.consume().pipe(handle(() => fail("down"), options)));
+  // Waits of 1 and 2 s come before the third. If each attempt doubled them, the second would be 30 s.
+  await until(() => bus.stats().parked === 3, 15_000);
+});
+
 Deno.test("a success between failures starts pauseAfter's count again", async () => {
   await using bus = await open();
   const queue = await queueOf(bus, numbers(30));

@@ -66,3 +66,11 @@ Deno.test({
   assert.equal((await echo.request(1)).body, 1);
   await rejects(bus.queue(unique("nobody")).request(1), "UNROUTABLE");
 });
+
+Deno.test("a request to a missing queue doesn't keep a later publish from creating it", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("late"));
+  await rejects(queue.request(1), "UNROUTABLE", /There is no queue "late/);
+  await queue.publish(2, { signal: AbortSignal.timeout(20_000) });
+  assert.equal(await queue.depth(), 1);
+});

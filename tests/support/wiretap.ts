@@ -13,6 +13,7 @@ const METHODS = {
   "60.20": "basic.consume",
   "60.60": "basic.deliver",
   "60.71": "basic.get-ok",
+  "60.80": "basic.ack",
   "60.90": "basic.reject",
   "60.120": "basic.nack",
 };
