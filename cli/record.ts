@@ -91,8 +91,11 @@ function restores(parts: MessageParts, wire: Uint8Array): boolean {
 /** The record's last fields, as JSON. A body that is compact JSON already is written as it is. */
 function bodyFields(body: Uint8Array, contentType: string): string {
   const data = Buffer.from(body.buffer, body.byteOffset, body.length);
-  if (!isUtf8(data)) return `"encoding":"base64","body":"${data.toString("base64")}"`;
   const source = data.toString();
+  // toString() puts U+FFFD in the place of a bad byte.
+  if (source.includes("\ufffd") && !isUtf8(data)) {
+    return `"encoding":"base64","body":"${data.toString("base64")}"`;
+  }
   if (/json/i.test(contentType) || /^\s*[[{]/.test(source)) {
     try {
       const compact = compactJson(source);

@@ -11,7 +11,8 @@ import { eachParked, lookAtParked, type ParkedOptions } from "./inspect/parked.t
 import { peek } from "./inspect/peek.ts";
 import { type AsyncCodec, codecFor, encode } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
-import { type Delivery, envelopeOf, Message } from "./message/message.ts";
+import { type Delivery, Message } from "./message/message.ts";
+import type { RawMessage } from "./message/raw.ts";
 import type { MessageSource } from "./operators/iterate.ts";
 import { durableSource } from "./patterns/durable.ts";
 import { CALLERS, REPLY_TO } from "./patterns/request.ts";
@@ -131,20 +132,17 @@ export class Queue<T> extends Target<T> {
   /** Lists parked messages, oldest first, and leaves them parked. It must be able to publish. */
   async parked({ limit }: { limit?: number } = {}): Promise<ParkedMessage<T>[]> {
     const messages: ParkedMessage<T>[] = [];
-    await this.#eachParked(
-      { limit },
-      { keepsSome: true },
-      (message) => void messages.push(message),
-    );
+    const list = async (raw: RawMessage) => void messages.push(await this.#showParked(raw));
+    await this.#eachParked({ limit }, { keepsSome: true }, list);
     return messages;
   }
 
   /** Returns the messages that are parked now to this queue alone, and gives their number. */
   unpark({ mend, ...selection }: UnparkOptions<T> = {}): Promise<number> {
     const plan = { keepsSome: !!selection.where, publishes: true };
-    return this.#eachParked(selection, plan, async (message) => {
-      const copy = copyFor(this.name, envelopeOf(message)!.raw, WITHOUT_FAILURE);
-      if (mend) await this.#replaceBody(copy, await mend(message));
+    return this.#eachParked(selection, plan, async (raw) => {
+      const copy = copyFor(this.name, raw, WITHOUT_FAILURE);
+      if (mend) await this.#replaceBody(copy, await mend(await this.#showParked(raw)));
       return copy;
     });
   }
@@ -180,11 +178,15 @@ export class Queue<T> extends Target<T> {
     copy.properties.headers!.delete("compression");
   }
 
+  #showParked(raw: RawMessage): Promise<ParkedMessage<T>> {
+    return this.#decoder.show(ParkedMessage<T>, raw);
+  }
+
   /** `decide` gives the copy to return to this queue, `"discard"`, or nothing to leave it parked. */
   async #eachParked(
     { limit = Infinity, where }: DiscardOptions<T>,
     plan: ParkedOptions,
-    decide: (message: ParkedMessage<T>) => Promise<Payload> | "discard" | void,
+    decide: (raw: RawMessage) => Promise<Payload | void> | "discard",
   ): Promise<number> {
     checkIntegers({ limit }, 1);
     const { outbox } = this.#bus;
@@ -194,9 +196,8 @@ export class Queue<T> extends Target<T> {
       this.#spec,
       (look) =>
         eachParked(look, { ...plan, limit }, async (raw) => {
-          const message = await this.#decoder.show(ParkedMessage<T>, raw);
-          if (where && !where(message)) return true;
-          const fate = await decide(message);
+          if (where && !where(await this.#showParked(raw))) return true;
+          const fate = await decide(raw);
           const options = { signal: look.reader.signal, hold: look.newHold() };
           if (fate === "discard") look.removeAfter(raw, Promise.resolve());
           else if (fate) {

@@ -136,12 +136,19 @@ export class Look {
     this.#removals.push(removal);
   }
 
+  /** Waits for the confirms that `removeAfter` was given, and throws if one failed. */
+  async acknowledgeRemoved(): Promise<void> {
+    const [error] = await this.#remove();
+    this.reader.flush();
+    if (error) throw error;
+  }
+
   /** Carries out the batch's removals, and throws if one failed. It then rotates what was passed over. */
   async endBatch(): Promise<void> {
+    if (!this.rotates) return await this.acknowledgeRemoved();
     const [error] = await this.#remove();
     if (error) throw error;
-    if (!this.rotates) this.reader.flush();
-    else if (!this.#sawPriority) await this.#rotateUnacked();
+    if (!this.#sawPriority) await this.#rotateUnacked();
   }
 
   /** Puts back what is left, and closes the channel. */

@@ -51,13 +51,15 @@ export async function eachParked(
   }
   for (let left = keepsSome ? Infinity : limit; left > 0;) {
     const batch = await look.nextBatch(left);
+    // If no message is kept, nothing needs rotating, so the last batch's confirms could wait till now.
+    if (!keepsSome) await look.acknowledgeRemoved();
     left = batch.length > 0 ? left - batch.length : 0;
     for (const raw of batch) {
       if (await visit(raw)) continue;
       left = 0;
       break;
     }
-    await look.endBatch();
+    if (keepsSome || left === 0) await look.endBatch();
   }
 }
 
