@@ -77,12 +77,24 @@ Deno.test("the service that stores its offset counts each trade once, though it 
   ]);
 });
 
-/** Starts a service three times, and kills it each time that `progress` has risen. */
-async function killThrice(space, service, progress) {
-  for (const _life of numbers(3)) {
-    const before = progress();
-    await using _service = space.run(service);
-    await until(() => progress() > before);
+/**
+ * Starts a service three times, and has it send itself SIGKILL just after a given write. A test that
+ * watched the database could come too late, because the service's lock keeps readers out.
+ */
+async function killThrice(space, service) {
+  for (const lastWrite of [200, 301, 402]) {
+    const killer = `
+      import { StatementSync } from "node:sqlite";
+      const { run: runStatement } = StatementSync.prototype;
+      let writeCount = 0;
+      StatementSync.prototype.run = function (...values) {
+        const result = runStatement.apply(this, values);
+        if (++writeCount === ${lastWrite}) Deno.kill(Deno.pid, "SIGKILL");
+        return result;
+      };`;
+    await using life = space.run(killer + service);
+    const { signal } = await life.child.status;
+    assert.equal(signal, "SIGKILL", life.err);
   }
 }
 
@@ -106,7 +118,7 @@ Deno.test("the price bars are exact, though ticks come late and the service is k
 
   const [service] = recipe("Price bars by event time");
   const counted = () => valueOf(space, "bars.db", "SELECT total(ticks) FROM bars");
-  await killThrice(space, service, counted);
+  await killThrice(space, service);
   assert.ok(counted() < ticks.length, "The kills came too late");
   await using _last = space.run(service);
   await until(() => counted() >= ticks.length, 120_000);
@@ -131,9 +143,10 @@ Deno.test("the join ships each paid order and no other, though it is killed", as
   const shipped = collect(bus.queue("shipments").consume().pipe(handle((m) => m)));
 
   const [service] = recipe("A join of two queues");
-  await killThrice(space, service, () => shipped.length);
-  await using _last = space.run(service);
   const byId = () => new Map(shipped.map(({ id, body }) => [id, body]));
+  await killThrice(space, service);
+  assert.ok(byId().size < 600, "The kills came too late");
+  await using _last = space.run(service);
   await until(() => byId().size >= 600, 120_000);
   const expected = numbers(600, 100)
     .map((n) => [`o${n}`, { orderId: `o${n}`, item: `item ${n}`, cents: n }]);
@@ -151,7 +164,7 @@ Deno.test("the inbox applies each id once, though it comes twice and the service
 
   const [service] = recipe("An inbox");
   const balance = () => valueOf(space, "accounts.db", "SELECT total(cents) FROM accounts");
-  await killThrice(space, service, balance);
+  await killThrice(space, service);
   assert.ok(balance() < 800, "The kills came too late");
   await using _last = space.run(service);
   await until(() => balance() >= 1000, 120_000);
