@@ -1,6 +1,6 @@
 import { Buffer } from "node:buffer";
 import { fileURLToPath } from "node:url";
-import { type Bus, pull } from "../../mod.ts";
+import { type Bus, pull, type Queue } from "../../mod.ts";
 import { startProxy } from "../../tests/support/proxy.ts";
 import type { Broker } from "../broker/mod.ts";
 import { bodies, type Figures, PEERS, type Run, type Workload } from "./workloads.ts";
@@ -18,7 +18,7 @@ export interface Bench {
 }
 
 /** Runs a script to its end, with `input` on its stdin, and gives what it wrote to a pipe. */
-async function deno(script: string, args: string[], input = ""): Promise<Buffer> {
+async function deno(script: string, args: string[], input?: Blob): Promise<Buffer> {
   const child = new Deno.Command(Deno.execPath(), {
     args: ["run", "-A", fileURLToPath(import.meta.resolve(script)), ...args],
     stdin: input ? "piped" : "null",
@@ -26,16 +26,22 @@ async function deno(script: string, args: string[], input = ""): Promise<Buffer>
     stderr: "piped",
     signal: AbortSignal.timeout(600_000),
   }).spawn();
-  if (input) new Blob([input]).stream().pipeTo(child.stdin).catch(() => {});
+  input?.stream().pipeTo(child.stdin).catch(() => {});
   const { success, stdout, stderr } = await child.output();
   if (!success) throw new Error(`${script} ${args} failed or hung: ${Buffer.from(stderr)}`);
   return Buffer.from(stdout.buffer, stdout.byteOffset, stdout.length);
 }
 
+/** A Blob, because all the lines together may be more than a string can hold. */
+function jsonLines(count: number, size: number): Blob {
+  const lines = Array.from(bodies(count, size), (body) => Buffer.from(`${JSON.stringify(body)}\n`));
+  return new Blob([Buffer.concat(lines)]);
+}
+
 /** Times one of Warren's scripts, or the expert's, from its start to its exit. */
 async function runScript({ kind, client, url, name, count, size, format }: Run): Promise<Figures> {
   const sends = kind === "publisher.ts";
-  const input = sends ? [...bodies(count, size)].map((it) => JSON.stringify(it)).join("\n") : "";
+  const input = sends ? jsonLines(count, size) : undefined;
   const flags = sends ? [] : ["-n", `${count}`, "--format", format!];
   const startedAt = performance.now();
   const output = client === "warren"
@@ -60,6 +66,14 @@ async function alternate(
     samples[client].push(await once(client));
   }
   return samples;
+}
+
+/** A quorum queue takes back a closed channel's messages a moment later, so this waits for them. */
+async function depthOf(queue: Queue<unknown>, expected: number): Promise<number> {
+  const deadline = Date.now() + 10_000;
+  let depth = await queue.depth();
+  while (depth < expected && Date.now() < deadline) depth = await queue.depth();
+  return depth;
 }
 
 /** One run, in a process of its own, on a new queue. */
@@ -96,7 +110,7 @@ async function runOnce(
     : JSON.parse(`${await deno("./worker.ts", [JSON.stringify(run)])}`);
 
   // Receivers count their own messages. What was only sent is counted here.
-  const arrived = to === undefined ? count : await bus.queue(name + to).depth();
+  const arrived = to === undefined ? count : await depthOf(bus.queue(name + to), count);
   if (arrived < count || (arrived > count && client === "warren")) {
     throw new Error(`${client}, ${kind}: ${arrived} of ${count} arrived.`);
   }
