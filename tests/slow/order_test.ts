@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { handle } from "@warren/rx";
 import { open, unique } from "../support/broker.ts";
-import { all, fill, numbers, seededRandom } from "../support/helpers.ts";
+import { all, fill, numbers, seededRandom, until } from "../support/helpers.ts";
 import { ORDERED, outOfOrder } from "../support/ordered.ts";
 import { privateBroker } from "../support/private_broker.ts";
 import { pauseInTurn } from "../support/stalls.ts";
@@ -49,6 +49,9 @@ async function drive(kind, random, { count, padding, workTime, pauses }) {
   await bus.close();
   assert.deepEqual(outOfOrder(seen, kind.laneOf), []);
   assert.deepEqual([seen.length, bus.stats().reconnects], [count, 0]);
+  // A paused queue can give its counts before it has heard of the close. Once it has, anything that
+  // was left unacknowledged is among its messages.
+  await until(async () => (await sender.queue(queue.name).info()).consumers === 0);
   assert.deepEqual(await sender.queue(queue.name).info(), { messages: 0, consumers: 0, parked: 0 });
   await sender.queue(queue.name).delete();
 }
