@@ -82,8 +82,6 @@ function showBody(message: Message<Uint8Array>): string {
 }
 
 export function inflated(message: Message<Uint8Array>): Uint8Array {
-  // gzip begins with 0x1f, and deflate with a byte that ends in 8. Other bodies needn't be copied.
-  if (message.body[0] !== 0x1f && (message.body[0] & 0xf) !== 8) return message.body;
   try {
     return message.decode(bytes);
   } catch {
