@@ -238,6 +238,12 @@ export function deliveryLimitOf(queue: Declared, connection: Connection): number
   return mayBeQuorum(queue) && limit >= 0 ? limit : Infinity;
 }
 
+/** The delivery limit past which the queue deletes a message, or Infinity if it dead-letters it. */
+export function dropLimitOf(queue: Declared, connection: Connection): number {
+  const deadLetters = queue.settings?.["x-dead-letter-exchange"] !== undefined;
+  return deadLetters ? Infinity : deliveryLimitOf(queue, connection);
+}
+
 /** Makes a queue that goes with its connection. It isn't auto-delete, so it outlives a channel. */
 export async function declareTemporaryQueue(session: Session, args: Arguments): Promise<Declared> {
   const settings = { "x-queue-type": "classic", ...args };

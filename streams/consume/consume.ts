@@ -2,7 +2,7 @@
 import type { Session } from "../amqp/connection.ts";
 import type { Arguments, QueueSpec } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
-import { type Declared, deliveryLimitOf, mayBeQuorum } from "../amqp/topology.ts";
+import { type Declared, deliveryLimitOf, dropLimitOf, mayBeQuorum } from "../amqp/topology.ts";
 import { type DeliverySource, type Outcome, Settlement } from "../flow/settlement.ts";
 import { TrackedObservable } from "../flow/tracked.ts";
 import { asSent, type AsyncCodec } from "../message/codec.ts";
@@ -96,15 +96,14 @@ export class Consumer implements Receiver {
     if (queue.created && this.subscription.state === "recovering") {
       this.subscription.reportGap(`queue ${quote(queue.name)} had expired or been deleted`);
     }
-    const limit = deliveryLimitOf(queue, connection);
-    const drops = queue.settings?.["x-dead-letter-exchange"] === undefined && limit < Infinity;
-    this.#maxDeliveries = drops ? Math.min(MAX_DELIVERIES, limit) : Infinity;
+    const dropLimit = dropLimitOf(queue, connection);
+    this.#maxDeliveries = dropLimit < Infinity ? Math.min(MAX_DELIVERIES, dropLimit) : Infinity;
     this.#settingsKnown = !!queue.settings;
     return this.#traits = {
       singleActive: settings["x-single-active-consumer"] === true,
       canRequeueBacklog: !!queue.settings && !settings.auto_delete,
       mayBeQuorum: mayBeQuorum(queue),
-      poisonGuard: new PoisonGuard(limit),
+      poisonGuard: new PoisonGuard(deliveryLimitOf(queue, connection)),
     };
   }
 

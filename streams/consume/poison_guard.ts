@@ -6,8 +6,8 @@ const SUSPECT_DELIVERIES = 5;
 /**
  * A crash counts a delivery against every message in the process, so one bad message could take all
  * its neighbours to the queue's delivery limit. Messages that have come back often are therefore
- * let in one at a time, and each success raises by one the number that may run together. A message that has used a
- * quarter of the delivery limit always runs alone.
+ * let in one at a time, and each success raises by one the number that may run together. A message
+ * that has used a quarter of the delivery limit always runs alone.
  */
 export class PoisonGuard {
   #succeeded = 0;

@@ -8,13 +8,16 @@ import { backoffDelay, sleep } from "../support/time.ts";
 const MAX_WAIT = 60_000;
 const OPTIONS = { exclusive: true, durable: false, arguments: { "x-queue-type": "classic" } };
 
-/** Looks at one queue take turns within this bus. For a parked queue, they also do across processes. */
+/** Runs `work` when this bus's earlier looks at the queue are over. A parked queue is also locked. */
 export function takeTurn<T>(bus: BusContext, queue: string, work: () => Promise<T>): Promise<T> {
   const lock = queue.replace(/\.parked$/, ".#look");
   return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus, lock, work));
 }
 
-/** The lock is an exclusive queue, so it ends with its connection. A user who may not create it goes without. */
+/**
+ * Keeps other processes out while `work` runs. The lock is an exclusive queue, so it ends with its
+ * connection. A user who may not create it goes without.
+ */
 async function withLock<T>(bus: BusContext, name: string, work: () => Promise<T>): Promise<T> {
   const action = `wait for ${quote(name)}`;
   const deadline = performance.now() + MAX_WAIT;

@@ -8,7 +8,7 @@ import type { Session } from "../amqp/connection.ts";
 import { countsOf } from "../amqp/counts.ts";
 import { parkedSpec, type QueueSpec } from "../amqp/declarations.ts";
 import { explain, replyText } from "../amqp/refusals.ts";
-import { type Declared, deliveryLimitOf, exists, mayBeQuorum, notFound } from "../amqp/topology.ts";
+import { type Declared, dropLimitOf, exists, mayBeQuorum, notFound } from "../amqp/topology.ts";
 import type { BusContext } from "../consume/context.ts";
 import { MAX_WINDOW_BYTES } from "../consume/sizing.ts";
 import { Hold, PrefetchWindow } from "../flow/window.ts";
@@ -174,7 +174,10 @@ export class Look {
     return results.flatMap((it) => it.status === "rejected" ? [it.reason] : []);
   }
 
-  /** What a full queue refuses stays unacknowledged. It is tried again after the next batch, or else requeued. */
+  /**
+   * A message whose copy a full queue refuses stays unacknowledged. It is tried again after the next
+   * batch, or else requeued.
+   */
   async #rotateUnacked(): Promise<void> {
     const { name } = this.queue;
     // A look creates nothing, so a copy for a queue that has been deleted must fail.
@@ -196,8 +199,7 @@ export class Look {
   /** Whether a requeue would take the message past the delivery limit, with no queue to go to. */
   #wouldBeDropped(raw: RawMessage): boolean {
     const { connection } = this.reader;
-    if (this.queue.settings?.["x-dead-letter-exchange"] !== undefined) return false;
-    const [count, limit] = [deliveryCount(raw), deliveryLimitOf(this.queue, connection)];
+    const [count, limit] = [deliveryCount(raw), dropLimitOf(this.queue, connection)];
     // A higher count came with a dead letter from another queue. Only RabbitMQ 4.3 goes by that.
     return count === limit || (count > limit && connection.isAtLeast(4, 3));
   }

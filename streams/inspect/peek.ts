@@ -1,6 +1,7 @@
 import type { QueueSpec } from "../amqp/declarations.ts";
 import { deliveryLimitOf, mayBeQuorum, parksByItself } from "../amqp/topology.ts";
 import type { BusContext } from "../consume/context.ts";
+import { MAX_PREFETCH } from "../consume/sizing.ts";
 import { deathOf, type RawMessage } from "../message/raw.ts";
 import { quote, WarrenError } from "../support/errors.ts";
 import { type Look, lookAt } from "./look.ts";
@@ -27,7 +28,7 @@ export function peek(
     // What one consumer had when its channel closed stays at the front.
     const hasNoLimit = deliveryLimitOf(queue, reader.connection) === Infinity;
     if (mayBeQuorum(queue) && hasNoLimit && look.canConsume) {
-      return await look.consume(Math.min(limit, 65_535));
+      return await look.consume(Math.min(limit, MAX_PREFETCH));
     }
     let last: RawMessage | undefined;
     while (shown.length < limit && (last = await look.next())) shown.push(last);

@@ -36,13 +36,11 @@ export function acknowledge<T>(): OperatorFunction<T, Acknowledged<T>> {
           const claim = claimAt(input, value);
           for (const delivery of claim.deliveries) delivery.acknowledge();
           const window = claim.holds.at(-1)?.window;
-          const plain = (claim.toAcknowledge.length > 0 ? toPlain(value) : value) as Acknowledged<
-            T
-          >;
+          const plain = claim.toAcknowledge.length > 0 ? toPlain(value) : value;
           claim.done();
           // A place of its own keeps the backpressure, without delaying the acknowledgement.
           if (window) emit(output, plain, new Hold(window));
-          else outsideEmission(() => subscriber.next(plain));
+          else outsideEmission(() => subscriber.next(plain as Acknowledged<T>));
         },
         error: (error: unknown) => subscriber.error(error),
         complete: () => subscriber.complete(),

@@ -12,12 +12,12 @@ export type BodyFor<E, K extends keyof E> =
 
 /** Whether the words of a key match those of a pattern, as a topic exchange decides it. */
 export type WordsMatch<P extends string[], K extends string[]> = P extends
-  [infer Part, ...infer BusContext extends string[]]
-  ? Part extends "#" ? WordsMatch<BusContext, K> extends true ? true
+  [infer Part, ...infer Parts extends string[]]
+  ? Part extends "#" ? WordsMatch<Parts, K> extends true ? true
     : K extends [string, ...infer Words extends string[]] ? WordsMatch<P, Words>
     : false
   : K extends [infer Word, ...infer Words extends string[]]
-    ? Part extends "*" | Word ? WordsMatch<BusContext, Words> : false
+    ? Part extends "*" | Word ? WordsMatch<Parts, Words> : false
   : false
   : K extends [] ? true
   : false;

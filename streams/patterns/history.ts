@@ -4,6 +4,7 @@ import { countsOf } from "../amqp/counts.ts";
 import { type Arguments, toArguments } from "../amqp/declarations.ts";
 import type { Declared } from "../amqp/topology.ts";
 import { Listener } from "../consume/listen.ts";
+import { MAX_PREFETCH } from "../consume/sizing.ts";
 import { DEFAULT_TRAITS, type DeliveryChannel, type QueueTraits } from "../consume/source.ts";
 import type { SourceOptions } from "../consume/source.ts";
 import type { BrokerSubscription } from "../consume/subscription.ts";
@@ -157,7 +158,7 @@ function offsetsOf(
     const first = await read("first", 1);
     const atDate = from instanceof Date ? await read(from, 1) : [];
     // The broker serves a channel's consumers together, so when this one has messages, all do.
-    const last = await read("last", 65_535);
+    const last = await read("last", MAX_PREFETCH);
     const { messageCount = 0 } = await countsOf(connection.shared, stream).catch(() => {}) ?? {};
     await within(messageCount + first.length > 0 ? BROKEN_AFTER : EMPTY_AFTER, reachedEnd.promise);
     // The answer comes behind the rest of the chunk.

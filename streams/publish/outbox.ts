@@ -74,10 +74,9 @@ export class Outbox extends Watch {
     message.serial = ++this.#serial;
     this.#messages.add(message);
     const route = this.#routeTo(message.to);
-    if (
-      message.to.redeclareAfter && performance.now() - route.declaredAt > message.to.redeclareAfter
-    ) {
-      if (!route.paused) route.declaredUpTo = Math.min(route.declaredUpTo, message.serial - 1);
+    const { redeclareAfter } = message.to;
+    if (redeclareAfter && !route.paused && performance.now() - route.declaredAt > redeclareAfter) {
+      route.declaredUpTo = Math.min(route.declaredUpTo, message.serial - 1);
     }
     const clear = this.#busyRoutes.size === 0 && message.serial <= route.declaredUpTo;
     if (clear && message.size > 0 && this.#fits(message)) return this.#send(message);
