@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { Buffer } from "node:buffer";
-import { open, otherClient, unique } from "../support/broker.ts";
+import { open, otherClient, port, unique } from "../support/broker.ts";
+import { startProxy } from "../support/proxy.ts";
 import {
   bodies,
   depthBecomes,
@@ -114,9 +115,11 @@ Deno.test({
   await using bus = await open();
   const dead = bus.queue(unique("dlq"));
   await fill(dead, numbers(2000));
-  const args = command("publisher", ["-q", unique("work"), "--create", "--from", dead.name]).join(
-    " ",
-  );
+  // From nearby, the move can be over before the first line of progress is due.
+  await using proxy = await startProxy(port);
+  proxy.delay(15);
+  const flags = ["--url", proxy.url, "-q", unique("work"), "--create", "--from", dead.name];
+  const args = command("publisher", flags).join(" ");
   const { out } = await shell(`script -qec '$DENO ${args}' /dev/null`).ended;
   assert.match(out, /Moved \d+ of 2000….*Moved 2000 messages/s);
 });
