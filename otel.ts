@@ -24,7 +24,7 @@ import {
   SpanKind,
   SpanStatusCode,
 } from "npm:@opentelemetry/api@^1.9.0";
-import { isObservable, Observable, tap } from "npm:rxjs@7";
+import { isObservable, Observable, tap } from "npm:rxjs@^7.5.4";
 import type { Message } from "./streams/message/message.ts";
 import type { Server, Tracer } from "./streams/message/tracer.ts";
 import { messageOf, WarrenError } from "./streams/support/errors.ts";

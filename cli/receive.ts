@@ -1,5 +1,5 @@
 // What the subscriber does with its messages, and what it says meanwhile.
-import type { OperatorFunction } from "npm:rxjs@7";
+import type { OperatorFunction } from "npm:rxjs@^7.5.4";
 import { type Bus, handle, handleBatch, type Message } from "../mod.ts";
 import { worker } from "./exec.ts";
 import { formatter } from "./formats.ts";

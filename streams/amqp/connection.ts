@@ -1,9 +1,9 @@
 import { Buffer } from "node:buffer";
-import { type Channel, type ChannelModel, connect, credentials } from "npm:amqplib@2.4.4";
+import { type Channel, type ChannelModel, connect, credentials } from "npm:amqplib@2.4.6";
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { abortable, Turns } from "../support/time.ts";
 import type { Address } from "./address.ts";
-import { patch, serverVersion, socketOf } from "./internals.ts";
+import { readDeliveries, serverVersion, socketOf } from "./internals.ts";
 import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
 
 export type { Channel };
@@ -83,7 +83,7 @@ export class Connection {
   ) {
     this.#model = model;
     this.#socket = socket;
-    patch(model);
+    readDeliveries(model);
     const block = (reason?: string) => {
       this.blocked = reason;
       this.onBlocked();
@@ -156,7 +156,7 @@ export class Connection {
   /** Logs in again on the live connection. The broker closes it if the password is no good. */
   async renew(password: string): Promise<void> {
     this.address = { ...this.address, password };
-    await Promise.race([this.#model.updateSecret(Buffer.from(password), "renewal"), this.lost]);
+    await this.#model.updateSecret(Buffer.from(password), "renewal");
   }
 
   close(): Promise<unknown> {

@@ -17,7 +17,6 @@ export function toArguments(given: MessageHeaders): Arguments {
   const convert = (value: unknown): unknown => {
     if (typeof value === "bigint") return { "!": "long", value };
     if (value instanceof Date) return { "!": "timestamp", value: Math.floor(+value / 1000) };
-    if (value instanceof Uint8Array) return Buffer.from(value);
     if (Array.isArray(value)) return value.map(convert);
     return isPlainObject(value) ? mapValues(value, convert) : value;
   };

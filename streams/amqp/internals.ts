@@ -1,8 +1,7 @@
 // Everything that reaches into amqplib's internals, and the reason why its version is pinned.
 import type { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
-import type { Readable } from "node:stream";
-import type { Channel, ChannelModel } from "npm:amqplib@2.4.4";
+import type { Channel, ChannelModel } from "npm:amqplib@2.4.6";
 import { Reader, uint32At } from "../message/bytes.ts";
 import { readProperties } from "../message/properties.ts";
 import type { RawMessage } from "../message/raw.ts";
@@ -13,9 +12,7 @@ interface Internals {
   frameMax: number;
   serverProperties: { version?: string };
   unparsed: { bytes: Buffer; keepOnly(rest: Buffer): void };
-  channels: { buffer: Readable; channel?: ChannelInternals }[];
-  freeChannels: { set(channel: number): void; clear(channel: number): void };
-  releaseChannel(channel: number): void;
+  channels: { channel?: ChannelInternals }[];
   recvFrame(): unknown;
 }
 
@@ -25,12 +22,6 @@ export const BODY_FRAME = 3;
 export const FRAME_END = 206;
 export const BASIC = 60;
 const BASIC_DELIVER = BASIC << 16 | 60;
-
-export function patch(model: ChannelModel): void {
-  const connection = model.connection as unknown as Internals;
-  retireChannelNumbers(connection);
-  readDeliveries(connection);
-}
 
 export function socketOf(model: ChannelModel): Socket {
   return (model.connection as unknown as Internals).stream;
@@ -122,21 +113,9 @@ export class ConsumerCommands {
   }
 }
 
-/**
- * amqplib reuses the number of a channel that the broker closed while frames of the old channel are
- * still queued. The broker answers the mixture by closing the whole connection.
- */
-function retireChannelNumbers(connection: Internals): void {
-  const release = connection.releaseChannel.bind(connection);
-  connection.releaseChannel = (channel) => {
-    connection.channels[channel].buffer.once("end", () => connection.freeChannels.clear(channel));
-    release(channel);
-    connection.freeChannels.set(channel);
-  };
-}
-
 /** amqplib's decoding of properties loses types, digits and bytes, so Warren reads those frames. */
-function readDeliveries(connection: Internals): void {
+export function readDeliveries(model: ChannelModel): void {
+  const connection = model.connection as unknown as Internals;
   const receive = connection.recvFrame.bind(connection);
   connection.recvFrame = () => {
     for (const { bytes } = connection.unparsed, reader = new Reader(bytes);;) {

@@ -121,7 +121,9 @@ export class ReconnectingConnection {
         const password = await this.#password(connection.address);
         if (password !== connection.address.password) await connection.renew(password);
       } catch (error) {
-        this.onWarning(`Cannot renew the broker's token yet: ${messageOf(error)}`);
+        if (connection.open) {
+          this.onWarning(`Cannot renew the broker's token yet: ${messageOf(error)}`);
+        }
       }
     }
   }

@@ -1,12 +1,12 @@
 // The parts of RxJS that Warren uses. Loading its index would take longer than all the rest of a
 // script's start. The types are aliased because `deno doc` takes those of npm packages for private.
-import type * as rx from "npm:rxjs@7";
-import { Observable as ObservableClass } from "npm:rxjs@7/internal/Observable";
-import { timeoutProvider } from "npm:rxjs@7/internal/scheduler/timeoutProvider";
+import type * as rx from "npm:rxjs@^7.5.4";
+import { Observable as ObservableClass } from "npm:rxjs@^7.5.4/internal/Observable";
+import { timeoutProvider } from "npm:rxjs@^7.5.4/internal/scheduler/timeoutProvider";
 
-export { Subject } from "npm:rxjs@7/internal/Subject";
-export { Subscriber } from "npm:rxjs@7/internal/Subscriber";
-export { isObservable } from "npm:rxjs@7/internal/util/isObservable";
+export { Subject } from "npm:rxjs@^7.5.4/internal/Subject";
+export { Subscriber } from "npm:rxjs@^7.5.4/internal/Subscriber";
+export { isObservable } from "npm:rxjs@^7.5.4/internal/util/isObservable";
 
 /** @internal */
 export const Observable: typeof rx.Observable = ObservableClass;

@@ -60,7 +60,7 @@ Deno.test("the main job runs from the scripts, installed with deno install -g", 
 Deno.test("the tarball uses the program's own RxJS 7, and brings no second copy", async () => {
   using folder = await project();
   await folder.run("warren", deno, "task", "pack", `${folder.path}/app/warren.tgz`);
-  await folder.run("app", "npm", "install", "./warren.tgz", "rxjs@7.5.7", "zod");
+  await folder.run("app", "npm", "install", "./warren.tgz", "rxjs@7.5.4", "zod");
   const copies = globSync("**/rxjs/package.json", { cwd: `${folder.path}/app/node_modules` });
   assert.deepEqual(copies, ["rxjs/package.json"]);
   await assertMainJobRuns(folder);

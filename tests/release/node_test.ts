@@ -42,7 +42,7 @@ Deno.test("the tarball publishes and consumes on Node 22", async () => {
 Deno.test("the tarball states that it needs Node 22 or later, and one amqplib", async () => {
   const manifest = JSON.parse(await Deno.readTextFile(`${installed}/package.json`));
   assert.deepEqual(manifest.engines, { node: ">=22" });
-  assert.equal(manifest.dependencies.amqplib, "2.4.4");
+  assert.equal(manifest.dependencies.amqplib, "2.4.6");
 });
 
 // One missing annotation makes `deno pack` leave out every declaration, and succeed all the same.

@@ -69,7 +69,7 @@ Deno.test("a cycle fails the import check, whichever kind of import closes it", 
 for (
   const [file, text, rule] of [
     ["streams/consume/a.ts", 'import type { Channel } from "amqplib";', /only streams\/amqp/],
-    ["streams/a.ts", 'import "npm:amqplib@2.4.4/lib/defs.js";', /only streams\/amqp/],
+    ["streams/a.ts", 'import "npm:amqplib@2.4.6/lib/defs.js";', /only streams\/amqp/],
     ["cli/a.ts", 'import "amqplib";', /only streams\/amqp/],
     ["streams/a.ts", 'import "../cli/run.ts";', /may not import cli/],
     ["streams/a.ts", 'import "../mod.ts";', /mod.ts is above streams/],

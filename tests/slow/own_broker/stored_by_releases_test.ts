@@ -21,7 +21,7 @@ for (const version of ["0.2.0", "0.3.0"]) {
   const topology = fixture("definitions.json");
   const { url } = await privateBroker({ topology });
 
-  async function delayAsOldVersion() {
+  const delayAsOldVersion = async () => {
     await using wire = await wireClient(url);
     for (const { key, message } of fixture("delayed.json")) {
       await wire.publish("warren.delay.2097152", key, [message]);
