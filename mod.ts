@@ -59,7 +59,8 @@ export type {
   RequestOptions,
 } from "./streams/patterns/request.ts";
 
-export { type AsyncCodec, bytes, type Codec, json, text } from "./streams/message/codec.ts";
+export type { AsyncCodec, Codec } from "./streams/message/codec.ts";
+export { asSent, bytes, isJson, json, text } from "./streams/message/codec.ts";
 export type { EventCodecs } from "./streams/message/decoder.ts";
 export type { HeaderValue, MessageHeaders } from "./streams/message/headers.ts";
 export type { Delivery, Message } from "./streams/message/message.ts";

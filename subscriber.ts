@@ -1,6 +1,5 @@
 // Prints the messages of an exchange, a queue or a stream, or runs a command for each. See --help.
-import type { Bus, Message, MessageSource } from "./mod.ts";
-import { asSent } from "./cli/formats.ts";
+import { asSent, type Bus, type Message, type MessageSource } from "./mod.ts";
 import { actions } from "./cli/look.ts";
 import { receiverFor } from "./cli/receive.ts";
 import { run } from "./cli/run.ts";
@@ -21,6 +20,7 @@ function subscribe(
   { exchange, queue, stream, bindings, limit, prefetch }: SubscriberFlags,
   signal: AbortSignal | undefined,
 ): MessageSource<Message<Uint8Array>> {
+  // This codec can't fail, so no message is parked or skipped for its body.
   const codec = asSent;
   const options = { ...bindings, limit, prefetch, signal };
   if (stream) return bus.stream(stream.name, { codec }).read({ ...options, from: stream.from });

@@ -1,19 +1,9 @@
 import { Buffer } from "node:buffer";
-import {
-  bytes,
-  type Codec,
-  type Message,
-  type MessageHeaders,
-  type ParkedMessage,
-  text,
-} from "../mod.ts";
+import { bytes, type Message, type MessageHeaders, type ParkedMessage, text } from "../mod.ts";
 import type { Format } from "./flags.ts";
 import type { Line } from "./output.ts";
 import { tagged, toRecord } from "./record.ts";
 import { escape, paint, plural, stdoutIsTerminal } from "./terminal.ts";
-
-/** A codec that can't fail, so that looking at a message never parks or skips it. */
-export const asSent: Codec<Uint8Array> = { ...bytes, inflate: false };
 
 interface Style {
   format: Format;

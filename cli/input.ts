@@ -1,6 +1,6 @@
 import { Buffer, isUtf8 } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Message, restoreMessage } from "../mod.ts";
+import { isJson, type Message, restoreMessage } from "../mod.ts";
 import { Failure, UsageError } from "./exit.ts";
 import type { PublisherFlags } from "./publisher_flags.ts";
 import { fromRecord } from "./record.ts";
@@ -10,7 +10,6 @@ import { kindOf, plural } from "./terminal.ts";
 const MAX_BYTES = 128 * 1024 * 1024;
 const TOO_LARGE = "it is larger than the limit of 128 MiB";
 
-const JSON_TYPE = /^[^;]*[/+]json\s*(;|$)/i;
 const TEXT_TYPE = /^text\/|json|xml/i;
 
 export type Body = string | Uint8Array | Message<Uint8Array>;
@@ -31,7 +30,7 @@ export async function readInput(
   const parse = (line: Buffer, number: number): Body => {
     const wide = number === 1 && wideEncoding(line, contentType);
     if (wide) throw new Error(`it is ${wide}. Pipe the input through iconv -f ${wide} -t UTF-8`);
-    if (format !== "json" && contentType) return JSON_TYPE.test(contentType) ? asJson(line) : line;
+    if (format !== "json" && contentType) return isJson(contentType) ? asJson(line) : line;
     if (isUtf8(line)) return format === "json" ? fromRecord(`${line}`) : `${line}`;
     const advice = ", or name its encoding, as in --content-type 'text/plain; charset=latin1'";
     throw new Error(`it isn't UTF-8. Convert the input${format === "json" ? "" : advice}`);

@@ -1,6 +1,6 @@
 // What the subscriber can do in place of subscribing. Looking takes nothing and creates nothing.
-import type { Bus } from "../mod.ts";
-import { asSent, parkedFormatter, peekFormatter } from "./formats.ts";
+import { asSent, type Bus } from "../mod.ts";
+import { parkedFormatter, peekFormatter } from "./formats.ts";
 import { stdout } from "./output.ts";
 import type { SubscriberFlags } from "./subscriber_flags.ts";
 import { note, plural, print, quote } from "./terminal.ts";

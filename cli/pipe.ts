@@ -7,9 +7,8 @@
 // them go back to the queue. Unlike a requeue, a copy doesn't count towards a delivery limit.
 import { Buffer } from "node:buffer";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Bus, type Message, pull, restoreMessage } from "../mod.ts";
+import { asSent, type Bus, type Message, pull, restoreMessage } from "../mod.ts";
 import { Failure } from "./exit.ts";
-import { asSent } from "./formats.ts";
 import { type Line, stdout } from "./output.ts";
 import { watchConfirms } from "./progress.ts";
 import { toRecord } from "./record.ts";

@@ -1,8 +1,8 @@
 // The publisher's jobs, other than triage.
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Bus, type Message, pull, type Target } from "../mod.ts";
+import { asSent, type Bus, type Message, pull, type Target } from "../mod.ts";
 import { Failure, stopped } from "./exit.ts";
-import { asSent, formatter } from "./formats.ts";
+import { formatter } from "./formats.ts";
 import { type Body, readInput } from "./input.ts";
 import { stdout } from "./output.ts";
 import { watchConfirms } from "./progress.ts";

@@ -1,5 +1,4 @@
 // What the scripts leave on the broker: each thing is announced, with the command that undoes it.
-import { Buffer } from "node:buffer";
 import type { Bindings, Bus } from "../mod.ts";
 import { type Argument, command } from "./advice.ts";
 import { Failure } from "./exit.ts";
@@ -31,13 +30,12 @@ export async function watchCreations(
   if (exchange && !tutorial) await watch(thing("exchange", exchange.name));
   if (queue) {
     const { name, durable, type, plain } = queue;
-    const parks = durable && type !== "classic" && !plain;
-    const parked = `${name}.parked`;
+    const parked = bus.queue(name, queue).parkedName;
+    const parks = parked && durable && type !== "classic" && !plain;
     const isNew = await watch(thing("queue", name, parks ? ` and ${quote(parked)}` : ""));
     // A queue that is someone else's gets its parked queue when a message first fails.
-    const mayPark = (exec || exchange) && !(isNew && parks) && Buffer.byteLength(parked) <= 255;
-    const it = thing("queue", parked);
-    if (mayPark && await watch(it)) {
+    const it = parked && (exec || exchange) && !(isNew && parks) && thing("queue", parked);
+    if (it && await watch(it)) {
       bus.events.subscribe(({ type }) => type === "parked" && tell(it));
     }
   }
@@ -94,8 +92,8 @@ export async function remove(bus: Bus, { exchange, queue }: CommonFlags): Promis
     ? bus.queue(name).delete({ ifEmpty: true })
     : bus.exchange(name).delete({ ifUnused: true }));
   note(`Deleted ${kind} ${quote(name)}.`);
-  const parked = `${name}.parked`;
-  if (queue && await Promise.try(() => bus.queue(parked).exists()).catch(() => false)) {
+  const parked = queue && bus.queue(name).parkedName;
+  if (parked && await Promise.try(() => bus.queue(parked).exists()).catch(() => false)) {
     note(`Kept queue ${quote(parked)}, which holds messages.`);
   }
 }

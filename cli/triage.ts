@@ -1,8 +1,7 @@
 import { Buffer } from "node:buffer";
-import type { Bus, ParkedMessage } from "../mod.ts";
+import { asSent, type Bus, type ParkedMessage } from "../mod.ts";
 import { Failure } from "./exit.ts";
 import type { Selection } from "./flags.ts";
-import { asSent } from "./formats.ts";
 import { readFile } from "./input.ts";
 import { watchConfirms } from "./progress.ts";
 import type { PublisherFlags } from "./publisher_flags.ts";
@@ -29,7 +28,7 @@ export async function triage(bus: Bus, flags: PublisherFlags): Promise<void> {
   const count = await watchConfirms(bus, done, flags);
 
   const messages = plural(count, body ? "mended message" : "message");
-  if (action === "discard") note(`Discarded ${messages} from ${queue.name}.parked.`);
+  if (action === "discard") note(`Discarded ${messages} from ${queue.parkedName}.`);
   else note(`Returned ${messages} to ${queue.name}.`);
   if (unseen.size > 0 && count !== limit) {
     const narrowed = selection.reason === undefined ? "" : "that reason and ";

@@ -20,7 +20,7 @@ import { Stream, type StreamOptions } from "./stream.ts";
 import { messageOf, WarrenError } from "./support/errors.ts";
 import { type BusEvent, endStream, Reporter } from "./support/events.ts";
 import type { Observable } from "./support/rx.ts";
-import { Turns, within } from "./support/time.ts";
+import { KeyedMutex, within } from "./support/time.ts";
 import { describe, INSPECT } from "./support/values.ts";
 
 /** `"blocked"` means that a broker alarm has paused publishing. Consuming goes on. */
@@ -93,7 +93,7 @@ export class Bus implements AsyncDisposable {
       subscriptions: this.#subscriptions,
       topology: new Topology(),
       publishers: new Set(),
-      looks: new Turns(),
+      looks: new KeyedMutex(),
       server: () => this.#server,
       state: () => this.#state,
       bound: (name) => upkeep.bound(name),
@@ -227,7 +227,7 @@ export class Bus implements AsyncDisposable {
     const left = () => Math.max(0, deadline - performance.now());
 
     // The last tenth is kept for confirms, so that one stuck handler doesn't cost any.
-    const drained = Promise.all([looks.over(), ...subscriptions.map((it) => it.done)]);
+    const drained = Promise.all([looks.idle(), ...subscriptions.map((it) => it.done)]);
     completeForClose(() => subscriptions.forEach((subscription) => subscription.drain(true)));
     await within(drainTimeout * 0.9, drained);
     for (const { inbox } of subscriptions) inbox.window.interrupt("closed");

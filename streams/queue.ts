@@ -78,6 +78,11 @@ export class Queue<T> extends Target<T> {
     this.#decoder = decoder;
   }
 
+  /** The name of its parked queue. A queue whose own name leaves no room for that has none. */
+  get parkedName(): string | undefined {
+    return parkedName(this.name);
+  }
+
   /** Takes a share of the queue's messages. Each stays in the queue until it is acknowledged. */
   consume(options: SourceOptions = {}): MessageSource<Delivery<T>> {
     return consume(this.#bus, durableSource(this.#bus, this.#spec, this.#decoder), options);
@@ -100,8 +105,7 @@ export class Queue<T> extends Target<T> {
     return this.#bus.consuming.run(async (session) => {
       const counts = await countsOf(session, this.name);
       if (!counts) throw notFound("Queue", this.name);
-      const name = parkedName(this.name);
-      const parked = name === undefined ? undefined : await countsOf(session, name);
+      const parked = this.parkedName ? await countsOf(session, this.parkedName) : undefined;
       const { messageCount: messages, consumerCount: consumers } = counts;
       return { messages, consumers, parked: parked?.messageCount ?? 0 };
     });
@@ -165,8 +169,7 @@ export class Queue<T> extends Target<T> {
         `it has ${inUse.messageCount} waiting messages and ${inUse.consumerCount} consumers`;
       throw new WarrenError("REJECTED", `Cannot delete queue ${quote(this.name)}: ${cause}.`);
     }
-    const parked = parkedName(this.name);
-    if (parked) await deleteIfEmpty(this.#bus, parked);
+    if (this.parkedName) await deleteIfEmpty(this.#bus, this.parkedName);
   }
 
   async #replaceBody(copy: Payload, body: T): Promise<void> {

@@ -1,7 +1,7 @@
 import { Buffer } from "node:buffer";
 import { type Channel, type ChannelModel, connect, credentials } from "npm:amqplib@2.4.6";
 import { messageOf, WarrenError } from "../support/errors.ts";
-import { abortable, Turns } from "../support/time.ts";
+import { abortable, KeyedMutex } from "../support/time.ts";
 import type { Address } from "./address.ts";
 import { readDeliveries, serverVersion, socketOf } from "./internals.ts";
 import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
@@ -41,7 +41,7 @@ export class Connection {
   channelLimit = { count: Infinity, until: 0 };
   #channels = 0;
   #opening = 0;
-  #turns = new Turns();
+  #mutex = new KeyedMutex();
   #model: ChannelModel;
   #socket: AbortController;
 
@@ -117,13 +117,13 @@ export class Connection {
 
   channel({ confirm = false } = {}): Promise<Channel> {
     return this.hitChannelLimit
-      ? this.#turns.take("", () => this.#open(confirm))
+      ? this.#mutex.run("", () => this.#open(confirm))
       : this.#open(confirm);
   }
 
   async #open(confirm: boolean): Promise<Channel> {
     const known = this.channelLimit;
-    if (this.hitChannelLimit && this.#channels >= known.count) throw noMoreChannels();
+    if (this.hitChannelLimit && this.#channels >= known.count) throw new ChannelLimitError();
     this.#opening++;
     try {
       const channel = await this.#model[confirm ? "createConfirmChannel" : "createChannel"]();
@@ -132,7 +132,7 @@ export class Connection {
     } catch (error) {
       const refused = this.channelLimit !== known && this.channelLimit.count < Infinity;
       const tooMany = refused || /No channels left/.test(messageOf(error));
-      throw tooMany ? noMoreChannels(error) : error;
+      throw tooMany ? new ChannelLimitError(error) : error;
     } finally {
       this.#opening--;
     }
@@ -169,24 +169,25 @@ export class Connection {
   }
 }
 
-export const NO_MORE_CHANNELS = "The broker allows no more channels";
-
-function noMoreChannels(cause?: unknown): WarrenError {
-  const message = `${NO_MORE_CHANNELS}, and each subscription takes one. ` +
-    "Let subscribers share() one, or have the limit raised.";
-  return new WarrenError("REJECTED", message, cause);
+/** The broker has refused a channel. It may allow one later, when others have closed. */
+export class ChannelLimitError extends WarrenError {
+  constructor(cause?: unknown) {
+    const message = "The broker allows no more channels, and each subscription takes one. " +
+      "Let subscribers share() one, or have the limit raised.";
+    super("REJECTED", message, cause);
+  }
 }
 
 /** A channel for requests. They go one at a time, since a refusal closes it; it then opens anew. */
 export class Session {
   #channel: Channel | undefined;
-  #turns = new Turns();
+  #mutex = new KeyedMutex();
 
   constructor(readonly connection: Connection) {}
 
   /** `action` completes "Cannot …" in the error. */
   ask<T>(action: string, request: (channel: Channel) => T | Promise<T>): Promise<T> {
-    const answer = this.#turns.take("", async () => {
+    const answer = this.#mutex.run("", async () => {
       this.#channel ??= (await this.connection.channel())
         .on("close", () => this.#onClose());
       return request(this.#channel);
@@ -199,7 +200,7 @@ export class Session {
   }
 
   async close(): Promise<void> {
-    await this.#turns.over();
+    await this.#mutex.idle();
     await this.#channel?.close().catch(() => {});
   }
 

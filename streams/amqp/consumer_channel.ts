@@ -6,7 +6,7 @@
 // acknowledgements allow, which proves that nothing is in flight.
 import { setImmediate } from "node:timers";
 import type { RawMessage } from "../message/raw.ts";
-import { sleep, turnTime } from "../support/time.ts";
+import { sleep, tickStartedAt } from "../support/time.ts";
 import { AckBatcher, type Verb } from "./ack_batcher.ts";
 import { type Channel, closing, type Connection } from "./connection.ts";
 import { countsOf, untilRequeued } from "./counts.ts";
@@ -247,7 +247,7 @@ export class ConsumerChannel {
     if (this.lost) return;
     if (raw) {
       this.#credit--;
-      this.batcher.open(this.#lastTag = raw.fields.deliveryTag, turnTime());
+      this.batcher.open(this.#lastTag = raw.fields.deliveryTag, tickStartedAt());
       return this.#demand.deliver(raw);
     }
     this.#cancelledByBroker = new Error(

@@ -1,7 +1,7 @@
 // What Warren asks the broker for. Users' queues are made from this, so it is a stored format.
 import { Buffer } from "node:buffer";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
-import { DELAY_PREFIX, DELAY_TARGET } from "../message/raw.ts";
+import { DELAY_PREFIX, DELAY_TARGET, PARKED_SUFFIX } from "../message/raw.ts";
 import { checkIntegers, checkName, invalid, quote } from "../support/errors.ts";
 import { isPlainObject, mapValues, sha256 } from "../support/values.ts";
 
@@ -90,7 +90,7 @@ export function queueSpec(given: string, settings: QueueSettings, subscription =
   asked["x-queue-type"] = type;
   if (type !== "quorum" || settings.plain) return { name, durable, arguments: asked, explicit };
 
-  checkName("queue name", name, { max: 255 - ".parked".length });
+  checkName("queue name", name, { max: 255 - PARKED_SUFFIX.length });
   // A full subscription that refused messages would stop the publisher, and so every subscriber.
   // It dead-letters its oldest instead, which the broker can do only at most once.
   const overflows = subscription && ("x-max-length" in asked || "x-max-length-bytes" in asked);
@@ -100,7 +100,7 @@ export function queueSpec(given: string, settings: QueueSettings, subscription =
       ? { "x-overflow": "drop-head" }
       : { "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" },
     ...!("x-dead-letter-exchange" in asked) &&
-      { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": `${name}.parked` },
+      { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": parkedName(name) },
   };
   return { name, durable, arguments: { ...defaults, ...asked }, explicit };
 }
@@ -112,7 +112,13 @@ export function specId(spec: QueueSpec | ExchangeSpec): string {
 
 /** A queue with a name that leaves no room for the suffix has no parked queue. */
 export function parkedName(queue: string): string | undefined {
-  return Buffer.byteLength(`${queue}.parked`) <= 255 ? `${queue}.parked` : undefined;
+  const name = queue + PARKED_SUFFIX;
+  return Buffer.byteLength(name) <= 255 ? name : undefined;
+}
+
+/** The queue whose failures `name` holds, if that is the name of a parked queue. */
+export function ownerOfParked(name: string): string | undefined {
+  return name.endsWith(PARKED_SUFFIX) ? name.slice(0, -PARKED_SUFFIX.length) : undefined;
 }
 
 export function parkedSpec(queue: string): QueueSpec {
@@ -123,8 +129,9 @@ export function parkedSpec(queue: string): QueueSpec {
     // Under a policy that limits its length, it must refuse a message rather than drop the oldest.
     "x-overflow": "reject-publish",
   };
-  checkName("parked queue's name", `${queue}.parked`);
-  return { name: `${queue}.parked`, durable: true, arguments: args, explicit: [] };
+  const name = queue + PARKED_SUFFIX;
+  checkName("parked queue's name", name);
+  return { name, durable: true, arguments: args, explicit: [] };
 }
 
 /** The exchange through which delayed messages reach the exchange that they were published to. */

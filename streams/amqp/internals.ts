@@ -156,13 +156,13 @@ function readWholeDelivery(reader: Reader): RawMessage | undefined {
   const body = data[header] === HEADER_FRAME ? frameEnd(data, header) : 0;
   const end = body && data[body] === BODY_FRAME ? frameEnd(data, body) : 0;
   if (!end || bodySize(data, header) !== end - body - 8) return undefined;
-  reader.at = at + 11;
+  // The consumer's tag is of no use, since a channel has one consumer at a time.
+  reader.at = at + 12 + data[at + 11];
   const fields = {
-    consumerTag: reader.name(),
     deliveryTag: Number(reader.int64()),
     redelivered: reader.uint(1) === 1,
-    exchange: reader.name(),
-    routingKey: reader.name(),
+    exchange: reader.shortText(),
+    routingKey: reader.shortText(),
   };
   reader.at = end;
   const properties = readProperties(data, header + 19);

@@ -8,7 +8,8 @@ import { DELAY_PREFIX } from "../message/raw.ts";
 import { quote, WarrenError } from "../support/errors.ts";
 import type { Channel, Connection, Session } from "./connection.ts";
 import { type Arguments, type Binding, type ExchangeSpec, parkedSpec } from "./declarations.ts";
-import { DELAY_OUT, delayExitName, type QueueSpec, toDelayedExchange } from "./declarations.ts";
+import { DELAY_OUT, delayExitName, parkedName } from "./declarations.ts";
+import { type QueueSpec, toDelayedExchange } from "./declarations.ts";
 import { frameMaxOf } from "./internals.ts";
 import { replyCode, replyText } from "./refusals.ts";
 
@@ -224,7 +225,7 @@ export class Topology {
 /** Whether the broker moves what the queue gives up on to `<queue>.parked`. */
 export function parksByItself({ name, settings }: Declared): boolean {
   return settings?.["x-dead-letter-exchange"] === "" &&
-    settings["x-dead-letter-routing-key"] === `${name}.parked`;
+    settings["x-dead-letter-routing-key"] === parkedName(name);
 }
 
 /** Whether it is a quorum queue, or its type couldn't be learned. */

@@ -1,7 +1,7 @@
 import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
 import type { Topology } from "../amqp/topology.ts";
 import type { PublishContext } from "../publish/send.ts";
-import type { Turns } from "../support/time.ts";
+import type { KeyedMutex } from "../support/time.ts";
 import type { Registry } from "./registry.ts";
 
 /**
@@ -15,7 +15,7 @@ export interface BusContext extends PublishContext {
   topology: Topology;
   subscriptions: Registry;
   /** One look at a queue at a time, since each hides from the others what it has fetched. */
-  looks: Turns;
+  looks: KeyedMutex;
   drainTimeout: number;
   state(): string;
   /** Resolves when the bus's subscriptions to an exchange or queue are bound. */

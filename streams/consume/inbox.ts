@@ -12,7 +12,7 @@ import type { RawMessage } from "../message/raw.ts";
 import { Deque } from "../support/deque.ts";
 import { endStream } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
-import { breather } from "../support/time.ts";
+import { yieldIfOverdue } from "../support/time.ts";
 import { MAX_WINDOW_BYTES, maxPrefetchFor, nextSize, RateMeter } from "./sizing.ts";
 import { DEFAULT_TRAITS, type DeliveryChannel, type QueueTraits, type Receiver } from "./source.ts";
 import type { SourceOptions } from "./source.ts";
@@ -89,8 +89,8 @@ export class Inbox implements Demand {
   }
 
   #idealPrefetch(current: number, undecided: ReadonlySet<Settlement>): number {
-    const { capacity, capacityUnknown } = this.window;
-    if (capacityUnknown && this.receiver.durable) {
+    const { capacity, bypassesHandlers } = this.window;
+    if (bypassesHandlers && this.receiver.durable) {
       // The window doubles for as long as an operator such as bufferCount() keeps all that comes.
       const [oldest] = undecided;
       const buffered = oldest?.isInBuffer?.() && this.pipeline.hasStage ? undecided.size : 0;
@@ -179,7 +179,7 @@ export class Inbox implements Demand {
   #hasRoom(): boolean {
     const { window } = this;
     if (!window.hasRoom()) return false;
-    if (window.hasFixedSize || window.capacityUnknown) return true;
+    if (window.hasFixedSize || window.bypassesHandlers) return true;
     // With no `prefetch` option, only what the handlers can use is emitted. The rest stays undecoded.
     const next = this.#backlog.first?.raw;
     if (next?.fields.redelivered && window.taken >= this.#maxInProcessWith(next)) return false;
@@ -195,7 +195,7 @@ export class Inbox implements Demand {
     let pending: Promise<void> | void = undefined;
     while (!pending && this.#backlog.size > 0) {
       pending = this.#hasRoom()
-        ? breather() ?? this.#emitFirst()
+        ? yieldIfOverdue() ?? this.#emitFirst()
         : this.window.until(() => this.#backlog.size === 0 || this.#hasRoom());
     }
     if (pending) pending.then(() => this.#emitBacklog());
@@ -255,7 +255,7 @@ export class Inbox implements Demand {
     if (this.#cannotResize || !canRequeueBacklog || first === latest || channel !== this.#channel) {
       return false;
     }
-    if (this.receiver.durable && this.window.capacityUnknown) return false;
+    if (this.receiver.durable && this.window.bypassesHandlers) return false;
     // A quorum queue puts requeued messages behind those that were requeued before. A message that
     // is new shows that none of those is left.
     if (mayBeQuorum && latest.fields.redelivered) return false;

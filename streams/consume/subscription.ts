@@ -2,7 +2,7 @@
 //
 //   starting ──▶ running ⇄ recovering
 //       └───────────┴──────────┴──▶ draining: stopped, until its work is done ──▶ gone
-import { type Connection, NO_MORE_CHANNELS, Session } from "../amqp/connection.ts";
+import { ChannelLimitError, type Connection, Session } from "../amqp/connection.ts";
 import { ConsumerChannel } from "../amqp/consumer_channel.ts";
 import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
 import { explain, isStream, replyText } from "../amqp/refusals.ts";
@@ -184,7 +184,7 @@ export class BrokerSubscription {
   #isFatal(error: unknown): boolean {
     if (!(error instanceof WarrenError) || isInExclusiveUse(error)) return false;
     return this.state === "starting" ||
-      !(error.code === "NOT_FOUND" || error.message.startsWith(NO_MORE_CHANNELS));
+      !(error.code === "NOT_FOUND" || error instanceof ChannelLimitError);
   }
 
   async #declare(session: Session): Promise<[Declared, QueueTraits]> {

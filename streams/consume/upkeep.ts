@@ -4,7 +4,7 @@
 import { countsOf } from "../amqp/counts.ts";
 import { exists } from "../amqp/topology.ts";
 import { quote } from "../support/errors.ts";
-import { sleep, Turns } from "../support/time.ts";
+import { KeyedMutex, sleep } from "../support/time.ts";
 import type { BrokerSubscription } from "./subscription.ts";
 
 /** How many of one exchange's subscriptions are bound again in each round. */
@@ -24,7 +24,7 @@ class LastRound {
 }
 
 export class Upkeep {
-  #turns = new Turns();
+  #mutex = new KeyedMutex();
   #lastRounds = new WeakMap<BrokerSubscription, LastRound>();
 
   constructor(readonly subscriptions: Set<BrokerSubscription>) {}
@@ -33,7 +33,7 @@ export class Upkeep {
     await sleep(interval, signal);
     while (!signal.aborted) {
       const names = new Set([...this.subscriptions].map(subjectOf));
-      for (const name of names) await this.#turns.take(name, () => this.#check(name, true));
+      for (const name of names) await this.#mutex.run(name, () => this.#check(name, true));
       await sleep(interval, signal);
     }
   }
@@ -43,7 +43,7 @@ export class Upkeep {
     const group = [...this.subscriptions]
       .filter((it) => subjectOf(it) === name || it.source.name === name);
     await Promise.all(group.map((subscription) => subscription.bindAttempted));
-    await this.#turns.take(name, () => this.#check(name, false));
+    await this.#mutex.run(name, () => this.#check(name, false));
   }
 
   /** Unless it is `routine`, the check ends when the exchange is found to exist. */

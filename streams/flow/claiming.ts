@@ -15,7 +15,7 @@ export function emit(first: Link, value: unknown, hold: Hold): void {
   const emission = new Emission(first, claim);
   if (hold instanceof Settlement) {
     hold.ends = emission.ends;
-    if (!emission.ends.some((end) => end.isStage)) hold.window.capacityUnknown = true;
+    if (!emission.ends.some((end) => end.isStage)) hold.window.bypassesHandlers = true;
   }
   emission.emitFromSource(value);
 }
@@ -40,7 +40,7 @@ export function claimAt(link: Link, value: unknown): Claim {
   for (const delivery of inValue) delivery.claimed = true;
   // This stage is inside a mergeMap(), as after groupBy(), so more like it may be yet to come.
   if (link.isStage && !emission.ends.includes(link)) {
-    for (const { window } of holds) window.capacityUnknown = true;
+    for (const { window } of holds) window.bypassesHandlers = true;
   }
   return claim;
 }

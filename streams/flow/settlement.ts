@@ -118,7 +118,7 @@ export class Settlement extends Hold {
       this.source.settle(this, this.outcome);
     } else {
       this.source.undecided.add(this);
-      this.window.capacityUnknown = true;
+      this.window.bypassesHandlers = true;
     }
   }
 }

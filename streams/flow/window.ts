@@ -43,7 +43,7 @@ export class PrefetchWindow extends Watch {
   /** Publishes that found `bufferBytes` full. No new work starts until they are confirmed. */
   overflows = 0;
   /** Set once `capacity` is known to say too little, as with `ack()` by hand or behind `delay()`. */
-  capacityUnknown = false;
+  bypassesHandlers = false;
   /** Whether `size` stays as it is. If not, the source emits only what the handlers can use. */
   hasFixedSize = true;
   readonly handlers: Set<HandlerStatus> = new Set();

@@ -1,4 +1,5 @@
 // What one look has fetched is hidden from another, so looks at a queue take turns.
+import { ownerOfParked } from "../amqp/declarations.ts";
 import { replyCode } from "../amqp/refusals.ts";
 import type { BusContext } from "../consume/context.ts";
 import { quote, WarrenError } from "../support/errors.ts";
@@ -10,8 +11,8 @@ const OPTIONS = { exclusive: true, durable: false, arguments: { "x-queue-type": 
 
 /** Runs `work` when this bus's earlier looks at the queue are over. A parked queue is also locked. */
 export function takeTurn<T>(bus: BusContext, queue: string, work: () => Promise<T>): Promise<T> {
-  const lock = queue.replace(/\.parked$/, ".#look");
-  return bus.looks.take(queue, () => lock === queue ? work() : withLock(bus, lock, work));
+  const owner = ownerOfParked(queue);
+  return bus.looks.run(queue, () => owner ? withLock(bus, `${owner}.#look`, work) : work());
 }
 
 /**

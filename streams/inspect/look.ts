@@ -6,7 +6,7 @@
 // A parked queue is always rotated, since a policy may have given it a limit that no client can see.
 import type { Session } from "../amqp/connection.ts";
 import { countsOf } from "../amqp/counts.ts";
-import { parkedSpec, type QueueSpec } from "../amqp/declarations.ts";
+import { ownerOfParked, parkedSpec, type QueueSpec } from "../amqp/declarations.ts";
 import { explain, replyText } from "../amqp/refusals.ts";
 import { type Declared, dropLimitOf, exists, mayBeQuorum, notFound } from "../amqp/topology.ts";
 import type { BusContext } from "../consume/context.ts";
@@ -46,7 +46,8 @@ async function startLook(bus: BusContext, session: Session, spec: QueueSpec): Pr
   const { name } = spec;
   const counts = await countsOf(session, name);
   if (!counts) throw notFound("Queue", name);
-  const parked = name.endsWith(".parked") && parkedSpec(name.slice(0, -".parked".length));
+  const owner = ownerOfParked(name);
+  const parked = owner && parkedSpec(owner);
   const queue = await bus.topology.inspectQueue(session, parked || spec);
   if (queue.settings?.["x-queue-type"] === "stream") {
     const advice = "it is a stream. Use bus.stream(name).read({ from })";

@@ -41,9 +41,6 @@ export function int64At(data: Buffer, at: number): number | bigint {
   return Number.isSafeInteger(value) ? value : data.readBigInt64BE(at);
 }
 
-/** Names that were read lately, each with its bytes. */
-const recentNames = Array<{ text: string; bytes: Uint8Array } | undefined>(256).fill(undefined);
-
 export class Reader {
   constructor(readonly data: Buffer, public at = 0) {}
 
@@ -69,21 +66,6 @@ export class Reader {
 
   shortText(): string {
     return toText(this.data, this.skip(this.uint(1)), this.at);
-  }
-
-  /** A short text that is likely to come again, such as a key. Comparing is cheaper than decoding. */
-  name(): string {
-    const { data } = this;
-    const size = data[this.skip(1)];
-    const start = this.skip(size);
-    const slot = size && (31 * size + 7 * data[start] + 101 * data[this.at - 1]) & 255;
-    const known = recentNames[slot];
-    let same = known?.bytes.length === size;
-    for (let i = 0; same && i < size; i++) same = data[start + i] === known!.bytes[i];
-    if (same) return known!.text;
-    const [text, bytes] = [toText(data, start, this.at), data.subarray(start, this.at)];
-    recentNames[slot] = { text, bytes: new Uint8Array(bytes) };
-    return text;
   }
 
   /** Bytes that follow their length. */

@@ -71,7 +71,7 @@ export const bytes: Codec<Uint8Array> = {
   decode: (data) => data,
 };
 
-/** The bytes exactly as they came. It reads any body. */
+/** The bytes exactly as they came, even if they are compressed. It can read any body. */
 export const asSent: Codec<Uint8Array> = { ...bytes, inflate: false };
 
 const anyJson: Codec<unknown> = reader({
@@ -106,6 +106,7 @@ export function codecFor(body: unknown): Codec<unknown> {
   return body instanceof Uint8Array ? bytes : anyJson;
 }
 
+/** Whether a content type is JSON's, as `application/json` and `application/ld+json` are. */
 export function isJson(contentType: string | undefined): boolean {
   return contentType === anyJson.contentType || /^[^;]*[/+]json\s*(;|$)/i.test(contentType ?? "");
 }

@@ -80,7 +80,7 @@ function decodeField(field: Uint8Array): HeaderValue {
 
 export function readTable(data: Buffer): Table {
   const [reader, table] = [new Reader(data), new Map()];
-  while (!reader.done) table.set(reader.name(), nextField(reader));
+  while (!reader.done) table.set(reader.shortText(), nextField(reader));
   return table;
 }
 

@@ -39,20 +39,20 @@ export function readProperties(data: Buffer, start = 0): RawProperties {
   const reader = new Reader(data, start);
   const flags = reader.uint(2);
   return {
-    contentType: flags & 0x8000 ? reader.name() : undefined,
-    contentEncoding: flags & 0x4000 ? reader.name() : undefined,
+    contentType: flags & 0x8000 ? reader.shortText() : undefined,
+    contentEncoding: flags & 0x4000 ? reader.shortText() : undefined,
     headers: flags & 0x2000 ? readTable(reader.block()) : undefined,
     deliveryMode: flags & 0x1000 ? reader.uint(1) : undefined,
     priority: flags & 0x800 ? reader.uint(1) : undefined,
     correlationId: flags & 0x400 ? reader.shortText() : undefined,
-    replyTo: flags & 0x200 ? reader.name() : undefined,
-    expiration: flags & 0x100 ? reader.name() : undefined,
+    replyTo: flags & 0x200 ? reader.shortText() : undefined,
+    expiration: flags & 0x100 ? reader.shortText() : undefined,
     messageId: flags & 0x80 ? reader.shortText() : undefined,
     timestamp: flags & 0x40 ? reader.int64() : undefined,
-    type: flags & 0x20 ? reader.name() : undefined,
-    userId: flags & 0x10 ? reader.name() : undefined,
-    appId: flags & 0x8 ? reader.name() : undefined,
-    clusterId: flags & 0x4 ? reader.name() : undefined,
+    type: flags & 0x20 ? reader.shortText() : undefined,
+    userId: flags & 0x10 ? reader.shortText() : undefined,
+    appId: flags & 0x8 ? reader.shortText() : undefined,
+    clusterId: flags & 0x4 ? reader.shortText() : undefined,
   };
 }
 

@@ -19,6 +19,8 @@ export interface RawMessage {
   decodedBytes?: number;
 }
 
+/** A queue's name with this at its end is the name of its parked queue. */
+export const PARKED_SUFFIX = ".parked";
 /** The start of the name of everything that delayed messages wait in, and of their headers. */
 export const DELAY_PREFIX = "warren.delay.";
 /** The header that routes a delayed message when it is due. */
@@ -51,7 +53,7 @@ export function originOf(raw: RawMessage): { exchange: string; key: string } {
   if (typeof key === "string") {
     return { exchange: `${header(headers, "x-original-exchange") ?? ""}`, key };
   }
-  const death = routingKey.endsWith(".parked") ? deathOf(raw) : undefined;
+  const death = routingKey.endsWith(PARKED_SUFFIX) ? deathOf(raw) : undefined;
   return { exchange: death?.exchange ?? exchange, key: death?.["routing-keys"]?.[0] ?? routingKey };
 }
 

@@ -4,7 +4,7 @@ import { TrackedObservable } from "../flow/tracked.ts";
 import { DEFAULT_WINDOW, Hold, PrefetchWindow } from "../flow/window.ts";
 import { checkIntegers } from "../support/errors.ts";
 import type { Observable, Subscriber } from "../support/rx.ts";
-import { breather } from "../support/time.ts";
+import { yieldIfOverdue } from "../support/time.ts";
 import { isThenable } from "../support/values.ts";
 
 /** Options for {@link pull}. */
@@ -71,7 +71,7 @@ async function read<T>(
     emit(first, value, new Hold(window));
     if (!window.hasRoom()) await window.until(window.hasRoom);
     // A source that nothing holds would otherwise starve heartbeats and timers.
-    const pause = breather();
+    const pause = yieldIfOverdue();
     if (pause) await pause;
   }
 }

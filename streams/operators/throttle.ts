@@ -1,6 +1,6 @@
 import type { Claim } from "../flow/claim.ts";
 import { currentEmission } from "../flow/emission.ts";
-import { breather, MAX_DELAY, sleep } from "../support/time.ts";
+import { MAX_DELAY, sleep, yieldIfOverdue } from "../support/time.ts";
 import type { Pause } from "./pause.ts";
 
 /** Timers fire late. A call may make up this many milliseconds, or high rates couldn't be reached. */
@@ -22,7 +22,9 @@ export class Throttle {
     const full = holds.find((hold) => hold.window.overflows > 0)?.window;
     if (full) return full.until(() => full.overflows === 0);
     // The source of a value that is only now being emitted has just asked the same.
-    const turn = holds.length > 0 && currentEmission()?.arrivals !== 1 ? breather() : undefined;
+    const turn = holds.length > 0 && currentEmission()?.arrivals !== 1
+      ? yieldIfOverdue()
+      : undefined;
     if (turn || (this.#interval === 0 && !this.pause.active)) return turn;
     const [now, dueAt] = [performance.now(), Math.max(this.#nextAt, this.pause.until)];
     if (now < dueAt) {

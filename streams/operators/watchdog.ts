@@ -1,6 +1,6 @@
 import { clearTimeout, setTimeout } from "node:timers";
 import { WarrenError } from "../support/errors.ts";
-import { turnTime } from "../support/time.ts";
+import { tickStartedAt } from "../support/time.ts";
 import type { Job } from "./job.ts";
 
 /** RabbitMQ's default consumer timeout. */
@@ -34,7 +34,7 @@ export class Watchdog<T> {
   }
 
   succeeded({ startedAt }: Job<T>): void {
-    if (startedAt > 0) this.longestCall = Math.max(this.longestCall, turnTime() - startedAt);
+    if (startedAt > 0) this.longestCall = Math.max(this.longestCall, tickStartedAt() - startedAt);
   }
 
   /** To be called when there is no work. On a bus more is likely, so the timer stays. */

@@ -45,23 +45,23 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
 
 /** The most milliseconds that a loop over messages keeps the thread. */
 const TIME_SLICE = 10;
-let turn: { startedAt: number; date: number } | undefined;
+let tick: { startedAt: number; date: number } | undefined;
 
-function currentTurn(): { startedAt: number; date: number } {
-  if (!turn) setImmediate(() => turn = undefined);
-  return turn ??= { startedAt: performance.now(), date: Date.now() };
+function currentTick(): { startedAt: number; date: number } {
+  if (!tick) setImmediate(() => tick = undefined);
+  return tick ??= { startedAt: performance.now(), date: Date.now() };
 }
 
-/** When this turn of the event loop first asked, which is cheaper to tell than the time. */
-export function turnTime(): number {
-  return currentTurn().startedAt;
+/** When this tick of the event loop first asked, which is cheaper to tell than the time. */
+export function tickStartedAt(): number {
+  return currentTick().startedAt;
 }
 
-/** If this turn of the event loop has run long, a promise that lets sockets and timers have theirs. */
-export function breather(): Promise<void> | undefined {
+/** If this tick of the event loop has run long, a promise that lets sockets and timers run first. */
+export function yieldIfOverdue(): Promise<void> | undefined {
   // The system clock is the cheaper one, and a step of it only brings a pause forward.
-  if (Math.abs(Date.now() - currentTurn().date) < TIME_SLICE) return undefined;
-  // The first may come in this same turn.
+  if (Math.abs(Date.now() - currentTick().date) < TIME_SLICE) return undefined;
+  // The first may come in this same tick.
   return new Promise((resolve) => setImmediate(() => setImmediate(resolve)));
 }
 
@@ -104,18 +104,18 @@ export class AbortGroups<T> {
   }
 }
 
-/** Runs the tasks of each name one after another. */
-export class Turns {
+/** Runs the tasks of each key one after another. */
+export class KeyedMutex {
   #latest = new Map<string, Promise<unknown>>();
 
-  take<T>(name: string, task: () => Promise<T>): Promise<T> {
-    const turn = Promise.resolve(this.#latest.get(name)).then(task, task);
-    this.#latest.set(name, turn);
-    return turn.finally(() => this.#latest.get(name) === turn && this.#latest.delete(name));
+  run<T>(key: string, task: () => Promise<T>): Promise<T> {
+    const done = Promise.resolve(this.#latest.get(key)).then(task, task);
+    this.#latest.set(key, done);
+    return done.finally(() => this.#latest.get(key) === done && this.#latest.delete(key));
   }
 
   /** Resolves when the tasks so far are over. */
-  over(): Promise<unknown> {
+  idle(): Promise<unknown> {
     return Promise.allSettled(this.#latest.values());
   }
 }

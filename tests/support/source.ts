@@ -6,7 +6,7 @@ import { Listener } from "../../streams/consume/listen.ts";
 import { DEFAULT_TRAITS } from "../../streams/consume/source.ts";
 import { TrackedObservable } from "../../streams/flow/tracked.ts";
 import { toRaw } from "../../streams/message/restore.ts";
-import { breather } from "../../streams/support/time.ts";
+import { yieldIfOverdue } from "../../streams/support/time.ts";
 
 /**
  * The real inbox and receiver of `consume` or `listen`, fed by the test in place of a channel.
@@ -50,7 +50,7 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
     holds: () => inbox.window.holds,
     /** Waits until nothing is left that only yields the thread. */
     async quiet() {
-      for (let turns = 0; turns < 3; turns++) await (breather() ?? setImmediate());
+      for (let turns = 0; turns < 3; turns++) await (yieldIfOverdue() ?? setImmediate());
     },
     deliver(body) {
       const raw = toRaw(new Uint8Array(), {});

@@ -26,7 +26,7 @@ for (const version of ["0.2.0", "0.3.0"]) {
     for (const { key, message } of fixture("delayed.json")) {
       await wire.publish("warren.delay.2097152", key, [message]);
     }
-  }
+  };
 
   const summary = (messages) =>
     messages.map(({ body, exchange, key }) => [body, exchange, key]).sort();
