@@ -20,7 +20,8 @@
 export { connect, type ConnectOptions } from "./streams/connect.ts";
 export type { TlsOptions } from "./streams/amqp/connection.ts";
 export type { Bus, BusHealth, BusState, BusStats } from "./streams/bus.ts";
-export type { Counts, SubscriptionHealth } from "./streams/consume/registry.ts";
+export type { Counts } from "./streams/consume/log.ts";
+export type { SubscriptionHealth } from "./streams/consume/registry.ts";
 export type { BusEvent } from "./streams/support/events.ts";
 export { type ErrorCode, WarrenError } from "./streams/support/errors.ts";
 export type { Server, TracedPublish, Tracer } from "./streams/message/tracer.ts";
@@ -31,6 +32,7 @@ export type {
   Exchange,
   ExchangeOptions,
   ListenOptions,
+  Topic,
 } from "./streams/exchange.ts";
 export type {
   DiscardOptions,
@@ -44,10 +46,16 @@ export type { MoveOptions } from "./streams/inspect/move.ts";
 export type { Stream, StreamOptions } from "./streams/stream.ts";
 export type { AnyTarget, Target } from "./streams/target.ts";
 export type { Bindings, ExchangeType, QueueSettings } from "./streams/amqp/declarations.ts";
+export type { DurableOptions } from "./streams/consume/consume.ts";
 export type { SourceOptions } from "./streams/consume/source.ts";
 export type { PublishOptions, SendOptions } from "./streams/publish/compose.ts";
-export type { Publisher, PublisherOptions, PublisherTotals } from "./streams/publish/publisher.ts";
-export type { Receipt } from "./streams/publish/send.ts";
+export type {
+  PerMessage,
+  Publisher,
+  PublisherOptions,
+  PublisherTotals,
+} from "./streams/publish/publisher.ts";
+export type { Receipt } from "./streams/publish/outgoing.ts";
 
 export type { EventKeys, EventTopic } from "./streams/event_topic.ts";
 export type * from "./streams/patterns/events.ts";
@@ -63,7 +71,7 @@ export type { AsyncCodec, Codec } from "./streams/message/codec.ts";
 export { asSent, bytes, isJson, json, text } from "./streams/message/codec.ts";
 export type { EventCodecs } from "./streams/message/decoder.ts";
 export type { HeaderValue, MessageHeaders } from "./streams/message/headers.ts";
-export type { Delivery, Message } from "./streams/message/message.ts";
+export type { Delivery, Message, NoResult } from "./streams/message/message.ts";
 export type { Properties } from "./streams/message/properties.ts";
 export { type MessageParts, restoreMessage } from "./streams/message/restore.ts";
 export type { ParkedMessage } from "./streams/consume/parking.ts";
@@ -76,5 +84,5 @@ export type { HandlerContext } from "./streams/operators/job.ts";
 export { mapBody, type WithBody } from "./streams/operators/map_body.ts";
 export type { HandleOptions } from "./streams/operators/options.ts";
 export { pull, type PullOptions } from "./streams/operators/pull.ts";
-export type { Emitted, Finished } from "./streams/operators/result.ts";
+export type { Emitted, Finished, Trackable } from "./streams/operators/result.ts";
 export { where } from "./streams/operators/where.ts";

@@ -24,11 +24,9 @@ import {
   SpanKind,
   SpanStatusCode,
 } from "npm:@opentelemetry/api@^1.9.0";
-import { isObservable, Observable, tap } from "npm:rxjs@^7.5.4";
 import type { Message } from "./streams/message/message.ts";
 import type { Server, Tracer } from "./streams/message/tracer.ts";
 import { messageOf, WarrenError } from "./streams/support/errors.ts";
-import { isThenable } from "./streams/support/values.ts";
 
 /** Makes a `publish` span from each send to its confirm, and a `process` span for each attempt. */
 export function openTelemetry(): Tracer {
@@ -52,7 +50,7 @@ export function openTelemetry(): Tracer {
       return (error) => end(span, error);
     },
 
-    process(source, messages, run, server) {
+    async process(source, messages, run, server) {
       const senders = messages.map(senderOf);
       const single = messages.length === 1;
       // A span has one parent, so a batch starts a trace of its own, with a link to each sender.
@@ -76,7 +74,8 @@ export function openTelemetry(): Tracer {
       const active = trace.setSpan(parent, span);
       for (const message of messages) processed.set(message, active);
       try {
-        return endAfter(context.with(active, run), span, active);
+        await context.with(active, run);
+        span.end();
       } catch (error) {
         end(span, error);
         throw error;
@@ -112,28 +111,6 @@ function identity(id: string | undefined, key: string, conversation?: string): A
     ...id && { "messaging.message.id": id },
     ...key && { "messaging.rabbitmq.destination.routing_key": key },
   };
-}
-
-/** Ends the span when a handler's result, be it a value, a promise or an Observable, is done. */
-function endAfter(result: unknown, span: Span, active: Context): unknown {
-  if (isThenable(result)) {
-    return result.then((value) => endAfter(value, span, active), (error) => {
-      end(span, error);
-      throw error;
-    });
-  }
-  if (!isObservable(result)) {
-    span.end();
-    return result;
-  }
-  const watched = result.pipe(
-    tap({
-      error: (error) => end(span, error),
-      complete: () => span.end(),
-      unsubscribe: () => span.end(),
-    }),
-  );
-  return new Observable((subscriber) => context.with(active, () => watched.subscribe(subscriber)));
 }
 
 function end(span: Span, error: unknown): void {

@@ -18,16 +18,19 @@
 // that costs no program any time.
 import "npm:@standard-schema/spec@^1.1.0";
 import { PrefetchWindow } from "./streams/flow/window.ts";
-import { type Outcome, Settlement } from "./streams/flow/settlement.ts";
+import { type DeliverySource, type Outcome, Settlement } from "./streams/flow/settlement.ts";
 import { codecFor, encode } from "./streams/message/codec.ts";
 import { Delivery } from "./streams/message/message.ts";
+import { roundOf } from "./streams/message/raw.ts";
 import { type MessageParts, toRaw } from "./streams/message/restore.ts";
 import { newId } from "./streams/publish/ids.ts";
 
 export type { Outcome };
 
 /** A real `Delivery` that tells how it ended, instead of telling a broker. */
-export type TestDelivery<T> = Delivery<T> & { readonly outcome: Promise<Outcome> };
+export type TestDelivery<T, K extends string = string> = Delivery<T, K> & {
+  readonly outcome: Promise<Outcome>;
+};
 
 /** Stock `of()` and `from()` hold nothing, so this stands in for the emission of `consume()`. */
 class TestSettlement extends Settlement {
@@ -49,16 +52,10 @@ class TestSettlement extends Settlement {
 }
 
 /** Makes a delivery of `body`. Its `outcome` resolves when it is acked, requeued or parked. */
-export function testDelivery<T>(body: T, options: MessageParts = {}): TestDelivery<T> {
-  const { promise: outcome, resolve } = Promise.withResolvers<Outcome>();
-  const settlement = new TestSettlement(new PrefetchWindow(Infinity), {
-    lost: false,
-    undecided: new Set(),
-    settle: (_settlement, outcome) => resolve(outcome),
-    warnOfLateUse() {
-      console.warn("Warren: a test delivery reached an operator after it was settled.");
-    },
-  });
+export function testDelivery<T, const K extends string = string>(
+  body: T,
+  options: MessageParts & { key?: K } = {},
+): TestDelivery<T, K> {
   const codec = codecFor(body);
   const raw = toRaw(encode(codec, body) as Uint8Array, {
     id: newId(),
@@ -66,6 +63,17 @@ export function testDelivery<T>(body: T, options: MessageParts = {}): TestDelive
     ...options,
     properties: { contentType: codec.contentType, ...options.properties },
   });
-  const delivery = settlement.message = new Delivery(body, { raw, settlement });
-  return Object.assign(delivery, { outcome });
+  const { promise: outcome, resolve } = Promise.withResolvers<Outcome>();
+  const source: DeliverySource = {
+    lost: false,
+    undecided: new Set(),
+    settle: (_settlement, outcome) => resolve(outcome),
+    warnOfLateUse() {
+      console.warn("Warren: a test delivery reached an operator after it was settled.");
+    },
+  };
+  const makeDelivery = (settlement: Settlement) => new Delivery(body, { raw, settlement });
+  const window = new PrefetchWindow(Infinity);
+  const { message } = new TestSettlement(window, source, roundOf(raw), makeDelivery);
+  return Object.assign(message as Delivery<T, K>, { outcome });
 }

@@ -1,24 +1,25 @@
-import type { Bindings } from "./amqp/declarations.ts";
-import type { ReconnectingConnection } from "./amqp/reconnecting.ts";
+import { DEFAULT_HEARTBEAT, type ReconnectingConnection } from "./amqp/reconnecting.ts";
 import { Topology } from "./amqp/topology.ts";
-import { type Counts, Registry, type SubscriptionHealth } from "./consume/registry.ts";
+import type { Counts } from "./consume/log.ts";
+import { Registry, type SubscriptionHealth } from "./consume/registry.ts";
 import { Upkeep } from "./consume/upkeep.ts";
 import type { EventTopic } from "./event_topic.ts";
-import { type AnyExchangeOptions, Exchange, type ExchangeOptions } from "./exchange.ts";
+import { type AnyExchangeOptions, Exchange, type ExchangeOptions, type Topic } from "./exchange.ts";
 import { outsideEmission } from "./flow/emission.ts";
 import { completeForClose } from "./flow/handler_call.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import type { EventCodecs } from "./message/decoder.ts";
-import type { Server, Tracer } from "./message/tracer.ts";
+import { type Server, type Tracer, Tracers } from "./message/tracer.ts";
 import type { BusContext } from "./consume/context.ts";
 import { replier, requesterOf } from "./patterns/request.ts";
+import { PublishBuffer } from "./publish/buffer.ts";
 import { supplyChannels } from "./publish/confirms.ts";
 import { Outbox } from "./publish/outbox.ts";
 import type { Publisher } from "./publish/publisher.ts";
 import { Queue, type QueueOptions } from "./queue.ts";
 import { Stream, type StreamOptions } from "./stream.ts";
 import { messageOf, WarrenError } from "./support/errors.ts";
-import { type BusEvent, endStream, Reporter } from "./support/events.ts";
+import { type BusEvent, endStream, type Reporter } from "./support/events.ts";
 import type { Observable } from "./support/rx.ts";
 import { KeyedMutex, within } from "./support/time.ts";
 import { describe, INSPECT } from "./support/values.ts";
@@ -54,18 +55,18 @@ export interface BusHealth {
 
 /** @internal */
 export interface BusSettings {
-  heartbeat: number;
+  heartbeat: number | undefined;
   drainTimeout: number;
   bufferBytes: number;
   signal?: AbortSignal;
-  tracer?: Tracer;
+  tracers: Tracer[];
 }
 
 /** The way to one broker or cluster, as `connect` gives it. */
 export class Bus implements AsyncDisposable {
   #context: BusContext;
-  #subscriptions = new Registry();
-  #reporter = new Reporter();
+  #subscriptions: Registry;
+  #reporter: Reporter;
   #state: BusState = "connected";
   #server: Server = { hostname: "", port: 0 };
   #reconnects = 0;
@@ -75,39 +76,38 @@ export class Bus implements AsyncDisposable {
   constructor(
     consuming: ReconnectingConnection,
     publishing: ReconnectingConnection,
+    reporter: Reporter,
     settings: BusSettings,
   ) {
-    const { bufferBytes, heartbeat, drainTimeout, signal, tracer } = settings;
+    const { bufferBytes, heartbeat, drainTimeout, signal, tracers } = settings;
+    this.#reporter = reporter;
     const report = (event: BusEvent) => outsideEmission(() => this.#reporter.report(event));
     const warn = (message: string) => report({ type: "warning", message });
     const warned = new Set<string>();
-    const outbox = new Outbox(bufferBytes, warn);
+    const outbox = new Outbox(new PublishBuffer(bufferBytes), warn);
+    // Later publishes then wait for a new subscription to be bound, so that it misses none.
+    this.#subscriptions = new Registry(({ log }) => outbox.redeclare([log.name, log.exchange]));
     const upkeep = new Upkeep(this.#subscriptions.active);
     this.#context = {
       consuming,
       publishing,
       outbox,
-      tracer,
+      tracers: new Tracers(tracers, () => this.#server, warn),
       report,
       drainTimeout,
       subscriptions: this.#subscriptions,
       topology: new Topology(),
       publishers: new Set(),
-      looks: new KeyedMutex(),
-      server: () => this.#server,
+      scans: new KeyedMutex(),
       state: () => this.#state,
       bound: (name) => upkeep.bound(name),
       warnOnce: (message) => warned.has(message) || (warned.add(message), warn(message)),
     };
-    // Later publishes then wait for the new subscription to be bound, so that it misses none.
-    this.#subscriptions.onAdd = ({ source: { name, exchange = name } }) =>
-      outbox.redeclare([name, exchange]);
-    consuming.onChange = publishing.onChange = (error) => this.#update(error);
-    consuming.onWarning = publishing.onWarning = warn;
+    for (const { changes } of [consuming, publishing]) changes.subscribe((it) => this.#update(it));
     this.#update();
 
     supplyChannels(publishing, outbox);
-    upkeep.run(heartbeat || 10_000, consuming.signal);
+    upkeep.run(heartbeat || DEFAULT_HEARTBEAT, consuming.signal);
     signal?.addEventListener("abort", () => this.close(), { signal: consuming.signal });
     if (signal?.aborted) this.close();
   }
@@ -138,7 +138,7 @@ export class Bus implements AsyncDisposable {
     return {
       subscriptions: this.#subscriptions.active.size,
       unconfirmed: outbox.size,
-      bufferedBytes: outbox.bytes,
+      bufferedBytes: outbox.buffer.bytes,
       ...outbox.counts,
       ...this.#subscriptions.counts,
       reconnects: this.#reconnects,
@@ -169,7 +169,7 @@ export class Bus implements AsyncDisposable {
   topic<T = unknown>(
     name: string,
     options?: ExchangeOptions<T>,
-  ): Exchange<T, Pick<Bindings, "keys">>;
+  ): Topic<T>;
   topic(name: string, options?: ExchangeOptions<unknown>): unknown {
     return new Exchange(this.#context, name, { ...options, type: "topic" });
   }
@@ -208,7 +208,7 @@ export class Bus implements AsyncDisposable {
    */
   close(): Promise<void> {
     if (!this.#subscriptions.closing) {
-      this.#subscriptions.closing = true;
+      this.#subscriptions.close();
       this.#closed.resolve(this.#drain());
     }
     return this.closed;
@@ -220,17 +220,17 @@ export class Bus implements AsyncDisposable {
   }
 
   async #drain(): Promise<void> {
-    const { consuming, publishing, outbox, publishers, looks, drainTimeout, report } =
+    const { consuming, publishing, outbox, publishers, scans, drainTimeout, report } =
       this.#context;
     const subscriptions = [...this.#subscriptions.active];
     const deadline = performance.now() + drainTimeout;
     const left = () => Math.max(0, deadline - performance.now());
 
     // The last tenth is kept for confirms, so that one stuck handler doesn't cost any.
-    const drained = Promise.all([looks.idle(), ...subscriptions.map((it) => it.done)]);
+    const drained = Promise.all([scans.idle(), ...subscriptions.map((it) => it.done)]);
     completeForClose(() => subscriptions.forEach((subscription) => subscription.drain(true)));
     await within(drainTimeout * 0.9, drained);
-    for (const { inbox } of subscriptions) inbox.window.interrupt("closed");
+    for (const subscription of subscriptions) subscription.abandonWork();
 
     for (const publisher of publishers) endStream(() => publisher.unsubscribe(), report);
     requesterOf(this.#context).failAll(

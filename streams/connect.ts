@@ -1,10 +1,14 @@
 import { parseAddresses } from "./amqp/address.ts";
 import type { TlsOptions } from "./amqp/connection.ts";
-import { ReconnectingConnection } from "./amqp/reconnecting.ts";
+import { MAX_HEARTBEAT_SECONDS, ReconnectingConnection } from "./amqp/reconnecting.ts";
 import { Bus } from "./bus.ts";
 import type { Tracer } from "./message/tracer.ts";
 import { checkIntegers, invalid, quote, WarrenError } from "./support/errors.ts";
+import { Reporter } from "./support/events.ts";
 import { abortable, MAX_DELAY } from "./support/time.ts";
+
+/** After this many milliseconds, which is more than the default timeout, a wait gets a warning. */
+const LONG_WAIT = 15_000;
 
 /** Options for {@link connect}. Durations are in milliseconds. */
 export interface ConnectOptions {
@@ -21,9 +25,15 @@ export interface ConnectOptions {
   tls?: TlsOptions;
   /** What the management UI calls the connections. Default: `warren`. */
   name?: string;
-  /** A dead link is noticed within three of these. Rounded up to seconds. Default: 10 000. */
+  /**
+   * A dead link is noticed within three of these. Rounded up to seconds. Default: 10 000, and longer
+   * once a blocked thread has cost a connection.
+   */
   heartbeat?: number;
-  /** How long to try for a first connection, or for a request such as `depth`. Default: 10 000. */
+  /**
+   * How long to try for a first connection, or for a request such as `depth`. `Infinity` waits for
+   * the broker. Default: 10 000.
+   */
   connectTimeout?: number;
   /** How long `close` may take, and deliveries outlive their subscriber. Default: 25 000. */
   drainTimeout?: number;
@@ -31,8 +41,8 @@ export interface ConnectOptions {
   bufferBytes?: number;
   /** Closes the bus gracefully. */
   signal?: AbortSignal;
-  /** Makes spans for publishes and handlers. See `@warren/rx/otel`. */
-  tracer?: Tracer;
+  /** Middleware for every publish and handler, the outermost first. See also `@warren/rx/otel`. */
+  tracer?: Tracer | readonly Tracer[];
 }
 
 /**
@@ -61,16 +71,19 @@ export async function connect(
   if (addresses.length === 0) throw invalid("Cannot connect: the list of URLs is empty.");
   const {
     name = "warren",
-    heartbeat = addresses[0].heartbeat ?? 10_000,
+    heartbeat = addresses[0].heartbeat,
     connectTimeout = addresses[0].connectTimeout ?? 10_000,
     drainTimeout = 25_000,
     bufferBytes = 64 * 1024 * 1024,
     tls,
     signal,
-    tracer,
+    tracer = [],
   } = options;
-  if (heartbeat !== 0) checkIntegers({ "heartbeat (milliseconds)": heartbeat }, 1000, 65_535_000);
-  checkIntegers({ connectTimeout, drainTimeout }, 1, MAX_DELAY);
+  if (heartbeat !== 0) {
+    checkIntegers({ "heartbeat (milliseconds)": heartbeat }, 1000, 1000 * MAX_HEARTBEAT_SECONDS);
+  }
+  if (connectTimeout !== Infinity) checkIntegers({ connectTimeout }, 1, MAX_DELAY);
+  checkIntegers({ drainTimeout }, 1, MAX_DELAY);
   checkIntegers({ bufferBytes }, 1);
   const plain = addresses.find((address) => !address.secure);
   if (tls && plain) {
@@ -88,6 +101,8 @@ export async function connect(
     await globalThis.Deno?.permissions.request({ name: "net", host: label });
   }
 
+  const reporter = new Reporter();
+  const warn = (message: string) => reporter.report({ type: "warning", message });
   // Two connections, because during an alarm the broker stops reading from one that publishes.
   const links = ["consuming", "publishing"].map((role) =>
     new ReconnectingConnection({
@@ -97,14 +112,20 @@ export async function connect(
       connectTimeout,
       tls,
       password,
+      warn,
     })
   );
+  const where = addresses.map(({ label }) => label).join(", ");
+  const patience = setTimeout(() => warn(`Still waiting for RabbitMQ at ${where}.`), LONG_WAIT);
   try {
     const opened = Promise.all(links.map((link) => link.open()));
     await (signal ? abortable(opened, signal) : opened);
   } catch (error) {
     for (const link of links) link.destroy();
     throw signal?.aborted ? new WarrenError("ABORTED", "Connecting was aborted.", error) : error;
+  } finally {
+    clearTimeout(patience);
   }
-  return new Bus(links[0], links[1], { heartbeat, drainTimeout, bufferBytes, signal, tracer });
+  const settings = { heartbeat, drainTimeout, bufferBytes, signal, tracers: [tracer].flat() };
+  return new Bus(links[0], links[1], reporter, settings);
 }

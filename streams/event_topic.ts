@@ -1,5 +1,4 @@
-import type { Bindings } from "./amqp/declarations.ts";
-import type { ConsumeOptions, Exchange, ListenOptions } from "./exchange.ts";
+import type { ConsumeOptions, ListenOptions, Topic } from "./exchange.ts";
 import type { Message } from "./message/message.ts";
 import type { BodyFor, BodyOf, EventDelivery, EventMessage } from "./patterns/events.ts";
 import type { KeysMatching, Patterns } from "./patterns/events.ts";
@@ -7,7 +6,7 @@ import type { MessageSource } from "./operators/iterate.ts";
 import type { RequestAllOptions, RequestOptions } from "./patterns/request.ts";
 import type { PublishOptions } from "./publish/compose.ts";
 import type { Publisher, PublisherOptions } from "./publish/publisher.ts";
-import type { Receipt } from "./publish/send.ts";
+import type { Receipt } from "./publish/outgoing.ts";
 import type { Observable, Observer } from "./support/rx.ts";
 
 /** The `keys` option of a topic with events: patterns that each take at least one of them. */
@@ -19,7 +18,7 @@ export interface EventKeys<E, P extends string> {
 /** A topic exchange that has a codec for each key. */
 export interface EventTopic<E> extends
   Omit<
-    Exchange<BodyOf<E, keyof E>, Pick<Bindings, "keys">>,
+    Topic<BodyOf<E, keyof E>>,
     "publish" | "publisher" | "request" | "requestAll" | "listen" | "consume"
   > {
   /** Sends the body of the event that `key` names. */
@@ -36,7 +35,7 @@ export interface EventTopic<E> extends
   /** An Observer that chooses each body's key. Only the codec can tell whether the two agree. */
   publisher(
     options: Omit<PublisherOptions<BodyOf<E, keyof E>>, "key"> & {
-      key: (body: BodyOf<E, keyof E>) => keyof E & string;
+      key: (body: BodyOf<E, keyof E>, cause: Message<unknown> | undefined) => keyof E & string;
     },
   ): Publisher<BodyOf<E, keyof E>>;
   /** An Observer that forwards messages of the events, with their own keys. */

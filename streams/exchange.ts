@@ -4,7 +4,7 @@ import { brokerName, type ExchangeSpec, type ExchangeType, specId } from "./amqp
 import { type QueueSettings, type QueueSpec, queueSpec, toArguments } from "./amqp/declarations.ts";
 import { changeBindings, declareTemporaryQueue, exists } from "./amqp/topology.ts";
 import type { Declared, Kind } from "./amqp/topology.ts";
-import { consume, type DurableSource } from "./consume/consume.ts";
+import { consume, type DurableOptions, type DurableSource } from "./consume/consume.ts";
 import type { BusContext } from "./consume/context.ts";
 import { listen, Listener } from "./consume/listen.ts";
 import type { SourceOptions } from "./consume/source.ts";
@@ -45,7 +45,21 @@ export interface ListenOptions extends SourceOptions {
 }
 
 /** Options for a durable subscription, and for its queue. */
-export interface ConsumeOptions extends SourceOptions, QueueSettings {}
+export interface ConsumeOptions extends DurableOptions, QueueSettings {}
+
+/** A topic exchange. A durable binding stays on the broker, so it must state its `keys`. */
+export interface Topic<T> extends Exchange<T, Pick<Bindings, "keys">> {
+  /** A durable subscription to the messages that match `keys`. The key `"#"` takes everything. */
+  consume(
+    queueName: string,
+    options: ConsumeOptions & Required<Pick<Bindings, "keys">>,
+  ): MessageSource<Delivery<T>>;
+  /** Has a queue, a stream or another exchange get the messages that match `keys` from now on. */
+  bind(
+    target: string | AnyTarget,
+    options: QueueSettings & Required<Pick<Bindings, "keys">>,
+  ): Promise<void>;
+}
 
 type BoundTopology = Required<Pick<DurableSource, "exchange" | "declare" | "restore" | "checkKey">>;
 
@@ -115,10 +129,14 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
    * exchange that matches none of the `keys`, as an old binding can bring, is parked.
    */
   consume(queueName: string, options?: ConsumeOptions & B): MessageSource<Delivery<T>> {
-    const spec = queueSpec(queueName, options ?? {}, true);
-    const topology = this.#boundQueue(spec, options ?? {});
-    const source = { ...durableSource(this.#bus, spec, this.#decoder), ...topology };
-    return consume(this.#bus, source, options ?? {});
+    const wanted: ConsumeOptions & Bindings = options ?? {};
+    const spec = queueSpec(queueName, wanted, {
+      subscription: true,
+      deadLetter: wanted.deadLetter,
+    });
+    const topology = this.#boundQueue(spec, wanted);
+    const source = { ...durableSource(this.#bus, spec, this.#decoder, wanted), ...topology };
+    return consume(this.#bus, source, wanted);
   }
 
   /**
@@ -128,7 +146,7 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
   async bind(target: string | AnyTarget, options?: QueueSettings & B): Promise<void> {
     const wanted: QueueSettings & Bindings = options ?? {};
     const { declare } = typeof target === "string"
-      ? this.#boundQueue(queueSpec(target, wanted, true), wanted)
+      ? this.#boundQueue(queueSpec(target, wanted, { subscription: true }), wanted)
       : this.#boundTo(
         wanted,
         true,
@@ -220,8 +238,9 @@ export class Exchange<T, B extends Bindings = Bindings> extends Target<T> {
         const key = quote(origin.key);
         const unbind = `bus.exchange(${quote(exchange)}).unbind(${quote(queue)}, { keys: ${key} })`;
         throw new Error(
-          `Its key ${key} matches none of this subscription's keys. If no instance wants it any ` +
-            `more, remove the old binding: ${unbind}, or the pattern that takes it.`,
+          `Its key ${key} matches none of this subscription's keys. Either a newer instance has ` +
+            "added that key: then unpark the message after the deploy. Or no instance wants it " +
+            `any more: then remove the old binding, with ${unbind} or the pattern that takes it.`,
         );
       },
     };

@@ -1,15 +1,15 @@
 import { countsOf } from "./amqp/counts.ts";
 import { parkedName, type QueueSettings, type QueueSpec, queueSpec } from "./amqp/declarations.ts";
 import { exists, notFound } from "./amqp/topology.ts";
-import { consume } from "./consume/consume.ts";
+import { consume, type DurableOptions } from "./consume/consume.ts";
 import type { BusContext } from "./consume/context.ts";
 import { ParkedMessage, queueDestination, WITHOUT_FAILURE } from "./consume/parking.ts";
-import type { SourceOptions } from "./consume/source.ts";
 import { deleteIfEmpty } from "./inspect/delete.ts";
 import { move, type MoveOptions } from "./inspect/move.ts";
-import { eachParked, lookAtParked, type ParkedOptions } from "./inspect/parked.ts";
+import { eachParked, type ParkedOptions, scanParked } from "./inspect/parked.ts";
 import { peek } from "./inspect/peek.ts";
-import { type AsyncCodec, codecFor, encode } from "./message/codec.ts";
+import { scanQueue } from "./inspect/scan.ts";
+import { type AsyncCodec, codecFor, encode, isJson, json } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import { type Delivery, Message } from "./message/message.ts";
 import type { RawMessage } from "./message/raw.ts";
@@ -18,7 +18,7 @@ import { durableSource } from "./patterns/durable.ts";
 import { CALLERS, REPLY_TO } from "./patterns/request.ts";
 import { copyFor, sendCopy } from "./publish/copy.ts";
 import type { Payload } from "./publish/outgoing.ts";
-import { checkIntegers, invalid, quote, WarrenError } from "./support/errors.ts";
+import { checkIntegers, invalid, messageOf, quote, WarrenError } from "./support/errors.ts";
 import { type AnyTarget, destinationOf, Target } from "./target.ts";
 
 /** Options for a work queue. */
@@ -33,6 +33,8 @@ export interface DiscardOptions<T> {
   limit?: number;
   /** Only those for which this is true. */
   where?: (message: ParkedMessage<T>) => boolean;
+  /** Stops early, and leaves the rest parked. The call then gives how many it had taken. */
+  signal?: AbortSignal;
 }
 
 /** Which parked messages to return to their queue, and how. */
@@ -62,6 +64,7 @@ export interface QueueInfo {
 /** A named queue, declared on first use. Each message goes to one of its consumers. */
 export class Queue<T> extends Target<T> {
   #bus: BusContext;
+  #settings: QueueSettings;
   #spec: QueueSpec;
   #decoder: Decoder;
 
@@ -74,6 +77,7 @@ export class Queue<T> extends Target<T> {
       : queueDestination(bus, spec);
     super(bus, to, decoder);
     this.#bus = bus;
+    this.#settings = options;
     this.#spec = spec;
     this.#decoder = decoder;
   }
@@ -84,8 +88,9 @@ export class Queue<T> extends Target<T> {
   }
 
   /** Takes a share of the queue's messages. Each stays in the queue until it is acknowledged. */
-  consume(options: SourceOptions = {}): MessageSource<Delivery<T>> {
-    return consume(this.#bus, durableSource(this.#bus, this.#spec, this.#decoder), options);
+  consume(options: DurableOptions = {}): MessageSource<Delivery<T>> {
+    const spec = queueSpec(this.name, this.#settings, { deadLetter: options.deadLetter });
+    return consume(this.#bus, durableSource(this.#bus, spec, this.#decoder, options), options);
   }
 
   /** Whether the queue is there. It creates nothing. */
@@ -156,6 +161,14 @@ export class Queue<T> extends Target<T> {
     return this.#eachParked(selection, { keepsSome: !!selection.where }, () => "discard");
   }
 
+  /** Deletes the messages that are waiting, and gives their number. Bindings and parked messages stay. */
+  purge(): Promise<number> {
+    // A scan refuses a stream, for which the broker would close the whole connection.
+    return scanQueue(this.#bus, this.#spec, async ({ reader }) => {
+      return (await reader.channel.purgeQueue(this.name)).messageCount;
+    });
+  }
+
   /**
    * Deletes the queue with its messages, and its parked queue if nothing is parked. With
    * `ifEmpty`, it refuses a queue that has messages, or consumers, which may be holding some.
@@ -177,6 +190,8 @@ export class Queue<T> extends Target<T> {
     copy.content = await encode(codec, body);
     // Bytes say nothing of their type, so they keep the content type of the original.
     if (!(body instanceof Uint8Array)) copy.properties.contentType = codec.contentType;
+    // Otherwise a typing mistake would replace the only copy of a body with one that nobody can read.
+    if (isJson(copy.properties.contentType)) checkJson(copy.content);
     copy.properties.contentEncoding = undefined;
     copy.properties.headers!.delete("compression");
   }
@@ -187,28 +202,40 @@ export class Queue<T> extends Target<T> {
 
   /** `decide` gives the copy to return to this queue, `"discard"`, or nothing to leave it parked. */
   async #eachParked(
-    { limit = Infinity, where }: DiscardOptions<T>,
+    { limit = Infinity, where, signal }: DiscardOptions<T>,
     plan: ParkedOptions,
     decide: (raw: RawMessage) => Promise<Payload | void> | "discard",
   ): Promise<number> {
     checkIntegers({ limit }, 1);
     const { outbox } = this.#bus;
     let count = 0;
-    await lookAtParked(
+    await scanParked(
       this.#bus,
       this.#spec,
-      (look) =>
-        eachParked(look, { ...plan, limit }, async (raw) => {
+      (scan) =>
+        eachParked(scan, { ...plan, limit, signal }, async (raw) => {
+          if (signal?.aborted) return false;
           if (where && !where(await this.#showParked(raw))) return true;
           const fate = await decide(raw);
-          const options = { signal: look.reader.signal, hold: look.newHold() };
-          if (fate === "discard") look.removeAfter(raw, Promise.resolve());
+          const options = { signal: scan.reader.signal, hold: scan.reader.newHold() };
+          if (fate === "discard") scan.reader.removeAfter(raw, Promise.resolve());
           else if (fate) {
-            look.removeAfter(raw, sendCopy(outbox, destinationOf(this), fate, options));
+            scan.reader.removeAfter(raw, sendCopy(outbox, destinationOf(this), fate, options));
           }
           return ++count < limit;
         }),
     );
     return count;
+  }
+}
+
+function checkJson(content: Uint8Array): void {
+  try {
+    json().decode(content);
+  } catch (error) {
+    const message = `The message is JSON, but its new body isn't: ${
+      messageOf(error)
+    }. It stays parked.`;
+    throw new WarrenError("UNENCODABLE", message, error);
   }
 }

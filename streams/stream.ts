@@ -4,7 +4,7 @@ import { exists } from "./amqp/topology.ts";
 import type { BusContext } from "./consume/context.ts";
 import { listen } from "./consume/listen.ts";
 import { queueDestination } from "./consume/parking.ts";
-import type { BrokerSubscription } from "./consume/subscription.ts";
+import type { ReceiverContext } from "./consume/source.ts";
 import type { AsyncCodec } from "./message/codec.ts";
 import { Decoder } from "./message/decoder.ts";
 import type { MessageSource } from "./operators/iterate.ts";
@@ -60,7 +60,7 @@ export class Stream<T> extends Target<T> {
    * import { connect } from "@warren/rx";
    *
    * await using bus = await connect("amqp://localhost");
-   * for await (const m of bus.stream("audit").read({ from: "first", follow: false })) {
+   * for await (const m of bus.stream("audit").read({ follow: false })) {
    *   console.log(m.offset, m.body);
    * }
    * ```
@@ -78,7 +78,7 @@ export class Stream<T> extends Target<T> {
       }
       return await this.#bus.topology.queue(session, this.#spec);
     };
-    const makeReader = (it: BrokerSubscription) => new StreamReader(it, this.#decoder, options);
+    const makeReader = (it: ReceiverContext) => new StreamReader(it, this.#decoder, options);
     return listen(this.#bus, { name, declare }, options, makeReader);
   }
 

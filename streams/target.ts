@@ -6,9 +6,9 @@ import { delayed } from "./patterns/delay.ts";
 import { type ReplyOptions, type Request, requesterOf } from "./patterns/request.ts";
 import type { RequestAllOptions, RequestOptions } from "./patterns/request.ts";
 import { checkSendOptions, type PublishOptions } from "./publish/compose.ts";
-import type { Destination } from "./publish/outgoing.ts";
+import type { Destination, Receipt } from "./publish/outgoing.ts";
 import { type Publisher, type PublisherOptions, StreamPublisher } from "./publish/publisher.ts";
-import { publish, type PublishRequest, type Receipt } from "./publish/send.ts";
+import { publish, type PublishRequest, soleCauseOf } from "./publish/send.ts";
 import { invalid } from "./support/errors.ts";
 import type { Observable } from "./support/rx.ts";
 import { describe, INSPECT } from "./support/values.ts";
@@ -66,14 +66,15 @@ export class Target<T> {
     checkSendOptions(options);
     const { key, headers, id } = options;
     const fixed = typeof key !== "function" && typeof headers !== "function" && !id;
-    return new StreamPublisher<T>(this.#bus, (value) => {
+    return new StreamPublisher<T>(this.#bus, (value, claim) => {
       if (fixed) return this.#publishRequest(value, options as PublishOptions);
       const body = (envelopeOf(value) ? (value as Message<T>).body : value) as T;
+      const cause = soleCauseOf(value, claim);
       return this.#publishRequest(value, {
         ...options,
-        key: typeof key === "function" ? key(body) : key,
-        headers: typeof headers === "function" ? headers(body) : headers,
-        id: id?.(body),
+        key: typeof key === "function" ? key(body, cause) : key,
+        headers: typeof headers === "function" ? headers(body, cause) : headers,
+        id: id?.(body, cause),
       });
     });
   }

@@ -1,8 +1,9 @@
 /**
  * How a delivery is settled on the wire. `"nack"` and `"reject"` both requeue it, but from
  * RabbitMQ 4.3 only a reject counts toward the delivery limit, and it can't cover several.
+ * `"deadLetter"` is a reject that doesn't requeue.
  */
-export type Verb = "ack" | "nack" | "reject";
+export type Verb = "ack" | "nack" | "reject" | "deadLetter";
 
 /** Sends one frame. With `multiple`, it covers every lower tag as well. */
 export type SendFrame = (tag: number, verb: Verb, multiple: boolean) => void;
@@ -18,15 +19,20 @@ export class AckBatcher {
   #latest = 0;
   #latestAt = 0;
   #finished: number[] = [];
-  #requeues = new Map<number, Verb>();
+  #refusals = new Map<number, Verb>();
 
   get unfinished(): number {
     return this.#unfinished.size + (this.#latest ? 1 : 0);
   }
 
   /** When the oldest unfinished delivery came. */
-  get oldest(): number | undefined {
+  get oldestAt(): number | undefined {
     return this.#unfinished.values().next().value ?? (this.#latest ? this.#latestAt : undefined);
+  }
+
+  get oldestTag(): number {
+    const [tag = this.#latest || Infinity] = this.#unfinished.keys();
+    return tag;
   }
 
   /** How many finished deliveries the broker hasn't been told of. */
@@ -44,22 +50,22 @@ export class AckBatcher {
     if (tag === this.#latest) this.#latest = 0;
     else if (!this.#unfinished.delete(tag)) return;
     this.#finished.push(tag);
-    if (verb !== "ack") this.#requeues.set(tag, verb);
+    if (verb !== "ack") this.#refusals.set(tag, verb);
   }
 
   /** Below the oldest unfinished delivery, each run of like outcomes takes one frame. */
   flush(send: SendFrame): void {
     const tags = new Float64Array(this.#finished.splice(0)).sort();
-    const [oldest = this.#latest || Infinity] = this.#unfinished.keys();
+    const oldest = this.oldestTag;
     const last = tags[tags.length - 1];
-    if (last < oldest && this.#requeues.size === 0) return send(last, "ack", true);
-    const verbOf = (tag: number) => this.#requeues.get(tag) ?? "ack";
+    if (last < oldest && this.#refusals.size === 0) return send(last, "ack", true);
+    const verbOf = (tag: number) => this.#refusals.get(tag) ?? "ack";
     tags.forEach((tag, i) => {
       const verb = verbOf(tag);
-      const multiple = tag < oldest && verb !== "reject";
+      const multiple = tag < oldest && (verb === "ack" || verb === "nack");
       const covered = multiple && tags[i + 1] < oldest && verbOf(tags[i + 1]) === verb;
       if (!covered || (verb === "nack" && (i + 1) % MAX_NACK === 0)) send(tag, verb, multiple);
     });
-    this.#requeues.clear();
+    this.#refusals.clear();
   }
 }

@@ -3,7 +3,7 @@ import { type Channel, type ChannelModel, connect, credentials } from "npm:amqpl
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { abortable, KeyedMutex } from "../support/time.ts";
 import type { Address } from "./address.ts";
-import { readDeliveries, serverVersion, socketOf } from "./internals.ts";
+import { heartbeatOf, readDeliveries, serverVersion, socketOf } from "./internals.ts";
 import { explain, explainDial, replyCode, replyText } from "./refusals.ts";
 
 export type { Channel };
@@ -22,6 +22,19 @@ export interface DialOptions {
   name: string;
   heartbeat: number;
   tls: TlsOptions | undefined;
+  /** What the last connection had learned. */
+  channelLimit?: ChannelLimit;
+  /** Called when an alarm blocks or unblocks the connection. */
+  onBlocked?(): void;
+}
+
+/**
+ * How many channels the broker has shown that it allows, and until when to believe that. It shows
+ * the number only by refusing a channel that was opened alone.
+ */
+export interface ChannelLimit {
+  count: number;
+  until: number;
 }
 
 /** One live connection to one node. */
@@ -33,12 +46,7 @@ export class Connection {
   open = true;
   /** Why the broker has stopped reading, during an alarm. */
   blocked: string | undefined;
-  onBlocked = (): void => {};
-  /**
-   * How many channels the broker has shown that it allows, and until when to believe that. It shows
-   * the number only by refusing a channel that was opened alone.
-   */
-  channelLimit = { count: Infinity, until: 0 };
+  channelLimit: ChannelLimit;
   #channels = 0;
   #opening = 0;
   #mutex = new KeyedMutex();
@@ -63,6 +71,9 @@ export class Connection {
         ...options.tls,
         ...mechanism === "external" && { credentials: credentials.external() },
         noDelay: true,
+        // With no heartbeat, only TCP can notice a dead link.
+        keepAlive: options.heartbeat === 0,
+        keepAliveDelay: 10_000,
         clientProperties: { connection_name: options.name },
         ...{ signal: socket.signal },
       });
@@ -83,10 +94,11 @@ export class Connection {
   ) {
     this.#model = model;
     this.#socket = socket;
+    this.channelLimit = options.channelLimit ?? { count: Infinity, until: 0 };
     readDeliveries(model);
     const block = (reason?: string) => {
       this.blocked = reason;
-      this.onBlocked();
+      options.onBlocked?.();
     };
     model.on("blocked", block).on("unblocked", block).on("error", (error) => {
       // A channel too many closes the whole connection, so the next one must not try that again.
@@ -102,6 +114,11 @@ export class Connection {
         resolve(error);
       })
     );
+  }
+
+  /** The heartbeat in milliseconds, which amqplib lowers to the broker's own if that is shorter. */
+  get heartbeat(): number {
+    return 1000 * heartbeatOf(this.#model);
   }
 
   /** Whether the broker is this version of RabbitMQ, or a later one. */

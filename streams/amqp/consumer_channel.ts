@@ -12,6 +12,7 @@ import { type Channel, closing, type Connection } from "./connection.ts";
 import { countsOf, untilRequeued } from "./counts.ts";
 import type { Arguments } from "./declarations.ts";
 import { ConsumerCommands } from "./internals.ts";
+import { ConsumerCancelled } from "./refusals.ts";
 
 /** The most milliseconds that an acknowledgement waits for others to share its frame. */
 const MAX_GATHERING = 5;
@@ -30,17 +31,23 @@ const MAX_ACK_DELAY = 250;
 const CATCH_UP_TIME = 100;
 const MANY_FRAMES = 24;
 
-/** What the channel asks of its subscription. */
-export interface Demand {
-  /** The prefetch to have, given the present one. */
-  prefetch(current: number): number;
-  /** How many more messages the subscription will take. 0 cancels the consumer. */
+/** Who gets a channel's messages. */
+export interface Recipient {
+  /** How many more messages it will take. 0 cancels the consumer. */
   wanted(): number;
   /** Whether deliveries are waiting for the program's own `ack()`. */
   isSettledByHand(): boolean;
+  deliver(raw: RawMessage, channel: ConsumerChannel): void;
+}
+
+/** Who chooses a channel's prefetch. Times are in milliseconds. */
+export interface PrefetchSource {
+  /** The prefetch to have, given the present one, which is 0 if there is no consumer. */
+  prefetch(current: number, roundTrip: number): number;
   /** A consumer with this prefetch has been started. */
   started(prefetch: number): void;
-  deliver(raw: RawMessage): void;
+  /** A message is finished. */
+  acknowledged(roundTrip: number): void;
 }
 
 export interface ConsumerOptions {
@@ -50,6 +57,8 @@ export interface ConsumerOptions {
   mayBeQuorum: boolean;
   singleActive: boolean;
   arguments(): Arguments;
+  recipient: Recipient;
+  sizer: PrefetchSource;
 }
 
 export class ConsumerChannel {
@@ -64,7 +73,9 @@ export class ConsumerChannel {
   #channel: Channel;
   #commands: ConsumerCommands;
   #options: ConsumerOptions;
-  #demand: Demand;
+  /** `"paused"` and `"abandoned"` follow the calls of those names. */
+  #state: "consuming" | "paused" | "abandoned" = "consuming";
+  #abandoned = Promise.withResolvers<void>();
   /** How many more messages the broker may send. The consumer is full at 0. */
   #credit = 0;
   /** The credit that the unsent acknowledgements will give. */
@@ -82,10 +93,9 @@ export class ConsumerChannel {
   #framesSinceCancel = 0;
   #lastFrameAt = 0;
 
-  constructor(channel: Channel, options: ConsumerOptions, demand: Demand) {
+  constructor(channel: Channel, options: ConsumerOptions) {
     this.#channel = channel;
     this.#options = options;
-    this.#demand = demand;
     this.#commands = new ConsumerCommands(channel, (raw) => this.#receive(raw));
     channel.on("close", () => {
       this.lost = true;
@@ -96,7 +106,7 @@ export class ConsumerChannel {
 
   /** Resolves when the broker has started the consumer. */
   async start(): Promise<void> {
-    this.#consume(Math.min(this.#demand.prefetch(0), this.#demand.wanted()));
+    this.#consume(Math.min(this.#options.sizer.prefetch(0, this.roundTrip), this.#wanted()));
     if (!await this.#commands.answered()) throw await this.ended;
   }
 
@@ -105,8 +115,36 @@ export class ConsumerChannel {
     return this.#stopped.promise.then(() => this.#commands.answered());
   }
 
+  get isAbandoned(): boolean {
+    return this.#state === "abandoned";
+  }
+
+  get abandoned(): Promise<void> {
+    return this.#abandoned.promise;
+  }
+
+  /** Leaves the consumer as it is until the channel is closed, which requeues its messages in order. */
+  abandon(): void {
+    this.#state = "abandoned";
+    this.#abandoned.resolve();
+  }
+
+  /** Cancels the consumer now, even if that reorders messages, and starts another after `resumed`. */
+  async pauseUntil(resumed: Promise<void>): Promise<void> {
+    this.#state = "paused";
+    this.#cancel();
+    await resumed;
+    if (this.#state === "paused") this.#state = "consuming";
+    this.flushSoon();
+  }
+
   settle(tag: number, verb: Verb): void {
-    if (verb === "nack" && this.prefetch > 0 && this.#demand.wanted() === 0) {
+    const { singleActive, recipient, sizer } = this.#options;
+    if (verb === "ack" || verb === "deadLetter") sizer.acknowledged(this.roundTrip);
+    // A single active consumer that is stopping hands everything over at once, by closing.
+    else if (singleActive && recipient.wanted() === 0) return;
+
+    if (verb === "nack" && this.prefetch > 0 && this.#wanted() === 0) {
       this.#toRequeue.push(tag);
     } else {
       this.batcher.finish(tag, verb);
@@ -146,14 +184,16 @@ export class ConsumerChannel {
   async close({ anotherMayFollow }: { anotherMayFollow: boolean }): Promise<void> {
     const { connection: { shared }, queue, mayBeQuorum, singleActive } = this.#options;
     const close = () => this.#channel.close().catch(() => {});
-    if (this.#canCancel() && this.#demand.wanted() === 0) this.#cancel();
+    if (this.#canCancel() && this.#wanted() === 0) this.#cancel();
     this.#send();
     this.lost = true;
-    if (mayBeQuorum && await this.#commands.answered()) {
-      if (this.#framesSinceCancel >= MANY_FRAMES) await this.#letQueueCatchUp();
-      const mustWait = this.batcher.unfinished > 0 || (anotherMayFollow && this.prefetch > 0);
-      // The next single active consumer starts only after that step anyway.
-      if (mustWait && !singleActive) await untilRequeued(shared, queue, 1, close).catch(() => {});
+    const mayLag = this.#framesSinceCancel >= MANY_FRAMES;
+    // The next single active consumer starts only after that step anyway.
+    const mustWait = !singleActive &&
+      (this.batcher.unfinished > 0 || (anotherMayFollow && this.prefetch > 0));
+    if (mayBeQuorum && (mayLag || mustWait) && await this.#commands.answered()) {
+      if (mayLag) await this.#letQueueCatchUp();
+      if (mustWait) await untilRequeued(shared, queue, close).catch(() => {});
     }
     await close();
     this.#stopped.resolve(undefined);
@@ -175,17 +215,18 @@ export class ConsumerChannel {
 
   #flush(): void {
     if (this.lost) return;
-    const wanted = this.#demand.wanted();
+    if (this.isAbandoned) return this.#send();
+    const wanted = this.#wanted();
     if (wanted === 0) {
       if (!this.#canCancel() && this.#delayAcks()) return;
       // Cancelling a consumer that isn't full would requeue a message in flight ahead of those in
       // #toRequeue, so they wait for close(). But if deliveries still await the program's ack(), close()
       // is far off, and the program may be waiting for those messages in another subscription.
       const keepsOrder = this.#canCancel() || this.#toRequeue.length === 0;
-      if (keepsOrder || this.#demand.isSettledByHand()) this.#cancel();
+      if (keepsOrder || this.#options.recipient.isSettledByHand()) this.#cancel();
       return this.#send();
     }
-    const ideal = this.#demand.prefetch(this.prefetch);
+    const ideal = this.#options.sizer.prefetch(this.prefetch, this.roundTrip);
     const tooSmall = ideal > this.prefetch && wanted > this.#credit;
     const wouldPassLimit = this.#credit + this.#unsentCredit > wanted;
     // A full consumer is replaced if its prefetch should change, or if the acknowledgements would let
@@ -207,6 +248,12 @@ export class ConsumerChannel {
     return true;
   }
 
+  #wanted(): number {
+    // Cancelling a single active consumer would start the next one while this one is at work.
+    if (this.#options.singleActive || this.isAbandoned) return Infinity;
+    return this.#state === "paused" ? 0 : this.#options.recipient.wanted();
+  }
+
   #canCancel(): boolean {
     return this.#credit <= 0 || !this.#options.mayBeQuorum;
   }
@@ -217,7 +264,7 @@ export class ConsumerChannel {
     const sentAt = performance.now();
     this.#commands.replace(this.#options.queue, prefetch, this.#options.arguments())
       .then(() => this.roundTrip = Math.min(this.roundTrip, performance.now() - sentAt));
-    this.#demand.started(prefetch);
+    this.#options.sizer.started(prefetch);
     this.prefetch = this.#credit = prefetch;
     this.#lastTagOfOldConsumer = this.#lastTag;
     this.#unsentCredit = this.#framesSinceCancel = 0;
@@ -248,12 +295,9 @@ export class ConsumerChannel {
     if (raw) {
       this.#credit--;
       this.batcher.open(this.#lastTag = raw.fields.deliveryTag, tickStartedAt());
-      return this.#demand.deliver(raw);
+      return this.#options.recipient.deliver(raw, this);
     }
-    this.#cancelledByBroker = new Error(
-      "the broker cancelled it, as it does when the queue is deleted" +
-        (this.batcher.unfinished > 0 ? " or a delivery outlasts the consumer timeout" : ""),
-    );
+    this.#cancelledByBroker = new ConsumerCancelled(this.batcher.unfinished > 0);
     this.lost = true;
     this.#channel.close().catch(() => {});
   }

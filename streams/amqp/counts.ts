@@ -17,8 +17,12 @@ export interface QueueCounts {
 /** An answer that takes this many milliseconds more than a round trip may be a made-up one. */
 const SUSPICIOUSLY_SLOW = 200;
 
-/** For how many milliseconds to wait for consumers to leave, since others may join meanwhile. */
-const MAX_LEAVING_TIME = 10_000;
+/**
+ * A count can't show that a consumer has left if another joins meanwhile, so the wait for that has a
+ * limit. It is in answers and not in time, so that it grows when the queue is slow to answer. These
+ * take about half a second.
+ */
+const LEAVING_CHECKS = 10;
 
 /**
  * Resolves with `undefined` if there is no such queue. It asks again for as long as the broker gives
@@ -51,14 +55,24 @@ export function countsOf(session: Session, queue: string): Promise<QueueCounts |
 export async function untilRequeued(
   session: Session,
   queue: string,
-  consumers: number,
   leave: () => unknown,
+  { consumers = 1, checks = LEAVING_CHECKS } = {},
 ): Promise<void> {
-  const count = async () => (await countsOf(session, queue))?.consumerCount ?? 0;
-  const expected = Math.max(0, await count() - consumers);
+  const before = (await countsOf(session, queue))?.consumerCount ?? 0;
   await leave();
-  const deadline = performance.now() + MAX_LEAVING_TIME;
-  for (let tries = 1; await count() > expected && performance.now() < deadline; tries++) {
+  await countsOnceConsumersLeft(session, queue, Math.max(0, before - consumers), checks);
+}
+
+/** Like `countsOf`, but it asks again a few times while the queue has more consumers than `expected`. */
+export async function countsOnceConsumersLeft(
+  session: Session,
+  queue: string,
+  expected: number,
+  checks = LEAVING_CHECKS,
+): Promise<QueueCounts | undefined> {
+  for (let tries = 1;; tries++) {
+    const counts = await countsOf(session, queue);
+    if (!counts || counts.consumerCount <= expected || tries >= checks) return counts;
     await sleep(backoffDelay(tries, 1, 200));
   }
 }

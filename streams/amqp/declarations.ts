@@ -45,11 +45,13 @@ export interface QueueSettings {
   type?: "quorum" | "classic";
   /** How often the broker delivers a message again before it parks it. Default: 1000. */
   deliveryLimit?: number;
+  /** The most messages that wait in it. A full work queue refuses more, and a subscription parks its oldest. */
+  maxLength?: number;
   /** Whether only one consumer at a time gets messages, which keeps them in order. */
   singleActive?: boolean;
   /** Whether to add no arguments of Warren's own, so that other programs can declare it too. */
   plain?: boolean;
-  /** Other queue arguments, such as `x-max-length`. */
+  /** Other queue arguments, such as `x-max-length-bytes`. */
   arguments?: MessageHeaders;
 }
 
@@ -68,14 +70,22 @@ export function brokerName(what: string, name: string): string {
   return kept;
 }
 
-/** `subscription` is true for a queue that is bound to an exchange, where others get the messages too. */
-export function queueSpec(given: string, settings: QueueSettings, subscription = false): QueueSpec {
-  const { durable = true, deliveryLimit, singleActive } = settings;
+/** What a queue is for. */
+interface QueueUse {
+  /** Whether it is bound to an exchange, where others get the messages too. */
+  subscription?: boolean;
+  /** Whether its failures go to a dead-letter exchange of the user's, and not to a parked queue. */
+  deadLetter?: boolean;
+}
+
+export function queueSpec(given: string, settings: QueueSettings, use: QueueUse = {}): QueueSpec {
+  const { durable = true, deliveryLimit, maxLength, singleActive } = settings;
   const name = brokerName("queue name", given);
-  checkIntegers({ deliveryLimit }, 1, 2 ** 31 - 1);
+  checkIntegers({ deliveryLimit, maxLength }, 1, 2 ** 31 - 1);
   const asked = toArguments({
     "x-queue-type": settings.type,
     "x-delivery-limit": deliveryLimit,
+    "x-max-length": maxLength,
     "x-single-active-consumer": singleActive,
     ...settings.arguments,
   });
@@ -84,6 +94,8 @@ export function queueSpec(given: string, settings: QueueSettings, subscription =
   if (type === "quorum" ? !durable : deliveryLimit !== undefined) {
     throw invalid(`Queue ${quote(name)}: deliveryLimit needs a quorum queue, which is durable.`);
   }
+  // A classic queue would accept a delivery limit, and ignore it.
+  if (type === "quorum" && "x-delivery-limit" in asked) explicit.push("x-queue-type");
   // Other clients leave this out, and the broker would take it for a difference.
   if (singleActive === false) delete asked["x-single-active-consumer"];
   // The type is always stated, since a vhost can have another default.
@@ -93,13 +105,13 @@ export function queueSpec(given: string, settings: QueueSettings, subscription =
   checkName("queue name", name, { max: 255 - PARKED_SUFFIX.length });
   // A full subscription that refused messages would stop the publisher, and so every subscriber.
   // It dead-letters its oldest instead, which the broker can do only at most once.
-  const overflows = subscription && ("x-max-length" in asked || "x-max-length-bytes" in asked);
+  const overflows = use.subscription && ("x-max-length" in asked || "x-max-length-bytes" in asked);
   const defaults = {
     "x-delivery-limit": 1000,
     ...overflows && !("x-overflow" in asked)
       ? { "x-overflow": "drop-head" }
       : { "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" },
-    ...!("x-dead-letter-exchange" in asked) &&
+    ...!("x-dead-letter-exchange" in asked) && !use.deadLetter &&
       { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": parkedName(name) },
   };
   return { name, durable, arguments: { ...defaults, ...asked }, explicit };

@@ -1,4 +1,5 @@
-import process from "node:process";
+// Imported by name, so that a test which fakes process.nextTick doesn't hold publishes back.
+import { nextTick } from "node:process";
 import type { Socket } from "node:net";
 import { Writer } from "../message/bytes.ts";
 import { type RawProperties, writeProperties } from "../message/properties.ts";
@@ -13,7 +14,6 @@ const FRAME_OVERHEAD = 8;
 const LARGE = 16 * 1024;
 
 export interface Publish {
-  exchange: string;
   key: string;
   properties: RawProperties;
   content: Uint8Array;
@@ -35,7 +35,7 @@ export class PublishWriter {
   }
 
   /** Throws, and sends nothing, if the message fits no frame. */
-  write({ exchange, key, properties, content }: Publish, mandatory: boolean): void {
+  write(exchange: string, { key, properties, content }: Publish, mandatory: boolean): void {
     const writer = this.#writer;
     const start = writer.length;
     try {
@@ -52,9 +52,9 @@ export class PublishWriter {
     }
     if (!this.#socket.writableCorked) {
       this.#socket.cork();
-      process.nextTick(() => this.#socket.uncork());
+      nextTick(() => this.#socket.uncork());
     }
-    if (start === 0) process.nextTick(() => this.#flush());
+    if (start === 0) nextTick(() => this.#flush());
     for (let at = 0; at < content.length; at += this.#maxPayload) {
       const part = content.length > this.#maxPayload
         ? content.subarray(at, at + this.#maxPayload)

@@ -10,6 +10,7 @@ import type { Verb } from "./ack_batcher.ts";
 interface Internals {
   stream: Socket;
   frameMax: number;
+  heartbeat: number;
   serverProperties: { version?: string };
   unparsed: { bytes: Buffer; keepOnly(rest: Buffer): void };
   channels: { channel?: ChannelInternals }[];
@@ -25,6 +26,10 @@ const BASIC_DELIVER = BASIC << 16 | 60;
 
 export function socketOf(model: ChannelModel): Socket {
   return (model.connection as unknown as Internals).stream;
+}
+
+export function heartbeatOf(model: ChannelModel): number {
+  return (model.connection as unknown as Internals).heartbeat;
 }
 
 export function serverVersion(model: ChannelModel): number[] {
@@ -43,8 +48,17 @@ export function takeOver(channel: Channel): { socket: Socket; number: number } {
   return { socket: connection.stream, number: ch };
 }
 
+const DECLARE = { Exchange: 40 << 16 | 10, Queue: 50 << 16 | 10 };
+
+/** A passive declare with no answer. If `name` is missing, the channel's next request fails with 404. */
+export function requireExisting(channel: Channel, kind: keyof typeof DECLARE, name: string): void {
+  const fields = { queue: name, exchange: name, passive: true, nowait: true };
+  (channel as unknown as ChannelInternals).sendImmediately(DECLARE[kind], fields);
+}
+
 const [QOS, QOS_OK, CONSUME, CANCEL] = [10, 11, 20, 30].map((method) => BASIC << 16 | method);
-const SETTLE = { ack: BASIC << 16 | 80, reject: BASIC << 16 | 90, nack: BASIC << 16 | 120 };
+const [ACK, REJECT, NACK] = [80, 90, 120].map((method) => BASIC << 16 | method);
+const SETTLE = { ack: ACK, nack: NACK, reject: REJECT, deadLetter: REJECT };
 
 interface ChannelInternals {
   sendImmediately(method: number, fields: object): void;
@@ -91,7 +105,7 @@ export class ConsumerCommands {
   }
 
   settle(deliveryTag: number, verb: Verb, multiple: boolean): void {
-    this.#send(SETTLE[verb], { deliveryTag, multiple, requeue: true });
+    this.#send(SETTLE[verb], { deliveryTag, multiple, requeue: verb !== "deadLetter" });
   }
 
   /** Resolves with true when the broker has carried out all so far, and false if the channel closes. */
@@ -156,9 +170,9 @@ function readWholeDelivery(reader: Reader): RawMessage | undefined {
   const body = data[header] === HEADER_FRAME ? frameEnd(data, header) : 0;
   const end = body && data[body] === BODY_FRAME ? frameEnd(data, body) : 0;
   if (!end || bodySize(data, header) !== end - body - 8) return undefined;
-  // The consumer's tag is of no use, since a channel has one consumer at a time.
-  reader.at = at + 12 + data[at + 11];
+  reader.at = at + 11;
   const fields = {
+    consumerTag: reader.shortText(),
     deliveryTag: Number(reader.int64()),
     redelivered: reader.uint(1) === 1,
     exchange: reader.shortText(),

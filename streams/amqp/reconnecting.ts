@@ -1,31 +1,48 @@
 import { Buffer } from "node:buffer";
 import { invalid, messageOf, WarrenError } from "../support/errors.ts";
+import { Subject } from "../support/rx.ts";
 import { abortable, backoffDelay, MAX_DELAY, sleep } from "../support/time.ts";
 import type { Address } from "./address.ts";
-import { Connection, type DialOptions, type Session } from "./connection.ts";
+import { BlockedThreadWatch } from "./blocked_thread.ts";
+import { type ChannelLimit, Connection, type Session, type TlsOptions } from "./connection.ts";
 import { replyCode } from "./refusals.ts";
 
-export interface ReconnectOptions extends DialOptions {
+export const DEFAULT_HEARTBEAT = 10_000;
+
+/** A node that takes more milliseconds than this to answer is dialled again. */
+const MAX_DIAL_TIME = 10_000;
+
+/** The longest heartbeat that AMQP can carry. */
+export const MAX_HEARTBEAT_SECONDS = 65_535;
+
+export interface ReconnectOptions {
   addresses: Address[];
+  name: string;
+  /** The user's. With none, the heartbeat grows if a blocked thread has cost a connection. */
+  heartbeat: number | undefined;
   connectTimeout: number;
+  tls: TlsOptions | undefined;
   /** Asked at each dial, and before a token expires. */
   password?: () => string | Promise<string>;
+  /** Called when a dial or a renewal fails in a way that needs someone's attention. */
+  warn(message: string): void;
 }
 
 /** A connection that comes back: after its first success it redials until it is closed. */
 export class ReconnectingConnection {
   current: Connection | undefined;
-  /** Called when the connection goes down, comes up, is blocked or is unblocked. */
-  onChange = (_error?: unknown): void => {};
-  /** Called when a redial or a renewal fails for a reason that needs someone's attention. */
-  onWarning = (_message: string): void => {};
+  /** Emits when the connection comes up, is blocked or is unblocked, and the reason when it is lost. */
+  readonly changes: Subject<unknown> = new Subject();
   #options: ReconnectOptions;
   #closed = new AbortController();
   #waiting = new Set<(connection: Connection) => void>();
   #node = 0;
-  #channelLimit: Connection["channelLimit"] | undefined;
+  #channelLimit: ChannelLimit | undefined;
   /** How many connections in a row were lost soon after they were made. */
   #shortLived = 0;
+  #thread = new BlockedThreadWatch(this.#closed.signal);
+  /** The longest block of the thread that has cost a connection, unless the user set the heartbeat. */
+  #blockToCover = 0;
 
   constructor(options: ReconnectOptions) {
     this.#options = options;
@@ -76,7 +93,8 @@ export class ReconnectingConnection {
 
   async #patiently<T>(attempt: (deadline: AbortSignal) => Promise<T>): Promise<T> {
     const { addresses, connectTimeout } = this.#options;
-    const deadline = AbortSignal.any([this.signal, AbortSignal.timeout(connectTimeout)]);
+    const timeout = connectTimeout < Infinity ? [AbortSignal.timeout(connectTimeout)] : [];
+    const deadline = AbortSignal.any([this.signal, ...timeout]);
     let cause: unknown;
     for (let failures = 1; !deadline.aborted; failures++) {
       try {
@@ -96,12 +114,24 @@ export class ReconnectingConnection {
 
   /** Dials the next node in turn. Each gets its share of the time, so a frozen one hides no other. */
   async #dial(stop: AbortSignal, patience = 1): Promise<Connection> {
-    const { addresses, connectTimeout } = this.#options;
-    const share = AbortSignal.timeout(Math.ceil(patience * connectTimeout / addresses.length));
+    const { addresses, connectTimeout, name, tls, heartbeat = DEFAULT_HEARTBEAT } = this.#options;
+    const share = Math.min(Math.ceil(patience * connectTimeout / addresses.length), MAX_DIAL_TIME);
     const address = addresses[this.#node++ % addresses.length];
-    const signal = AbortSignal.any([stop, share]);
+    const signal = AbortSignal.any([stop, AbortSignal.timeout(share)]);
     const password = await abortable(this.#password(address), signal);
-    return Connection.dial({ ...address, password }, this.#options, signal);
+    const dial = (heartbeat: number) =>
+      Connection.dial({ ...address, password }, {
+        name,
+        tls,
+        heartbeat,
+        channelLimit: this.#channelLimit,
+        onBlocked: () => this.changes.next(undefined),
+      }, signal);
+    const connection = await dial(Math.max(heartbeat, this.#blockToCover));
+    if (connection.heartbeat >= this.#blockToCover) return connection;
+    // The broker allows no heartbeat that is long enough, so there must be none.
+    connection.close();
+    return dial(0);
   }
 
   async #password(address: Address): Promise<string> {
@@ -122,7 +152,7 @@ export class ReconnectingConnection {
         if (password !== connection.address.password) await connection.renew(password);
       } catch (error) {
         if (connection.open) {
-          this.onWarning(`Cannot renew the broker's token yet: ${messageOf(error)}`);
+          this.#options.warn(`Cannot renew the broker's token yet: ${messageOf(error)}`);
         }
       }
     }
@@ -131,8 +161,6 @@ export class ReconnectingConnection {
   #adopt(connection: Connection): void {
     if (this.signal.aborted) return connection.destroy();
     this.current = connection;
-    connection.onBlocked = () => this.onChange();
-    connection.channelLimit = this.#channelLimit ?? connection.channelLimit;
     // First, so that subscriptions can't take the last channel that the broker allows.
     connection.shared.channel().catch(() => {});
     const adoptedAt = performance.now();
@@ -141,17 +169,29 @@ export class ReconnectingConnection {
       // If something that Warren does makes the broker hang up, it must not do it ten times a second.
       const hungUp = Number(replyCode(error)) >= 500;
       this.#shortLived = hungUp && performance.now() - adoptedAt < 5000 ? this.#shortLived + 1 : 0;
-      this.#redial(error);
+      this.#redial(this.#blameBlockedThread(connection) ?? error);
     });
     if (this.#options.password) this.#keepLoggedIn(connection);
-    this.onChange();
+    this.changes.next(undefined);
     for (const resolve of this.#waiting) resolve(connection);
+  }
+
+  /** The broker hangs up after two silent heartbeats, and half of one may have passed before a block. */
+  #blameBlockedThread({ heartbeat }: Connection): Error | undefined {
+    const blocked = Math.min(Math.round(this.#thread.recentBlock() / 1000), MAX_HEARTBEAT_SECONDS);
+    if (heartbeat === 0 || 1000 * blocked <= 1.5 * heartbeat) return undefined;
+    const cause = `the thread was blocked for ${blocked} s, and sent no heartbeat`;
+    if (this.#options.heartbeat !== undefined) {
+      return new Error(`${cause}; raise the heartbeat option, or move that work to a Worker`);
+    }
+    this.#blockToCover = 1000 * blocked;
+    return new Error(`${cause}; the next connection allows for that`);
   }
 
   async #redial(reason: unknown): Promise<void> {
     this.current = undefined;
     if (this.signal.aborted) return;
-    this.onChange(reason);
+    this.changes.next(reason);
     let refusal = "";
     for (let dials = 1; !this.signal.aborted; dials++) {
       const round = Math.ceil(dials / this.#options.addresses.length);
@@ -164,7 +204,7 @@ export class ReconnectingConnection {
       } catch (error) {
         if (!(error instanceof WarrenError) || error.code === refusal) continue;
         refusal = error.code;
-        this.onWarning(`Still reconnecting. ${error.message}`);
+        this.#options.warn(`Still reconnecting. ${error.message}`);
       }
     }
   }

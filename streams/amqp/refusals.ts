@@ -13,15 +13,21 @@ export function replyText(error: unknown): string {
   return /with message "(?:[A-Z_]+ - )?(.*)"$/s.exec(messageOf(error))?.[1] ?? messageOf(error);
 }
 
+const ADVICE: [refusal: RegExp, advice: string][] = [
+  [/access to .* refused/, " Check the user's permissions."],
+  [
+    /^invalid arg 'x-(max-priority|queue-mode)'/,
+    ' That argument needs a queue of type: "classic".',
+  ],
+];
+
 /** Turns a refusal that will stand into a `WarrenError`, and leaves any other error as it is. */
 export function explain(error: unknown, action: string): unknown {
   const code = replyCode(error);
   if (error instanceof WarrenError || (code !== 403 && code !== 405 && code !== 406)) return error;
   // A stream's replica starts a little later than its node, or than the stream itself.
   if (/does not have a running replica/.test(replyText(error))) return error;
-  const advice = /access to .* refused/.test(replyText(error))
-    ? " Check the user's permissions."
-    : "";
+  const [, advice = ""] = ADVICE.find(([refusal]) => refusal.test(replyText(error))) ?? [];
   const message = `Cannot ${action}: ${replyText(error)}.${advice}`;
   return new WarrenError(code === 403 ? "FORBIDDEN" : "REJECTED", message, error);
 }
@@ -53,6 +59,25 @@ export function explainDial(error: unknown, address: Address): unknown {
     return refusal("TLS_FAILED", cause);
   }
   return error;
+}
+
+/** The broker has cancelled a consumer, and left its channel open. */
+export class ConsumerCancelled extends Error {
+  constructor(readonly hadDeliveries: boolean) {
+    super(
+      "the broker cancelled it, as it does when the queue is deleted" +
+        (hadDeliveries ? " or a delivery outlasts the consumer timeout" : ""),
+    );
+  }
+}
+
+/**
+ * Before RabbitMQ 4.3, the consumer timeout closes the channel. From 4.3 it cancels the consumer, as
+ * deleting the queue does, but then no message comes again that could be taken for timed out.
+ */
+export function isConsumerTimeout(error: unknown): boolean {
+  if (error instanceof ConsumerCancelled) return error.hadDeliveries;
+  return replyCode(error) === 406 && /acknowledgement.* timed out/.test(replyText(error));
 }
 
 export function isStream(queue: string): WarrenError {

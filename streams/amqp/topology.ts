@@ -5,12 +5,12 @@
 // Those are remembered: what was adopted and then deleted comes back as it was, or not at all.
 import { Buffer } from "node:buffer";
 import { DELAY_PREFIX } from "../message/raw.ts";
-import { quote, WarrenError } from "../support/errors.ts";
+import { hasCode, quote, WarrenError } from "../support/errors.ts";
 import type { Channel, Connection, Session } from "./connection.ts";
 import { type Arguments, type Binding, type ExchangeSpec, parkedSpec } from "./declarations.ts";
 import { DELAY_OUT, delayExitName, parkedName } from "./declarations.ts";
 import { type QueueSpec, toDelayedExchange } from "./declarations.ts";
-import { frameMaxOf } from "./internals.ts";
+import { frameMaxOf, requireExisting } from "./internals.ts";
 import { replyCode, replyText } from "./refusals.ts";
 
 export type Kind = "Queue" | "Exchange";
@@ -87,7 +87,10 @@ function differenceIn(error: unknown, wanted: Settings): [string, unknown[]] | u
   return [name, isFlag ? [true, none] : [wanted[name], none]];
 }
 
-/** Learns the settings of what exists, starting from those `wanted`. The `explicit` must agree. */
+/**
+ * Learns the settings of what exists, starting from those `wanted`. The `explicit` must agree. It
+ * creates nothing, and fails with NOT_FOUND if there is no such queue or exchange.
+ */
 async function inspect(
   session: Session,
   kind: Kind,
@@ -100,9 +103,13 @@ async function inspect(
   let settings = { ...wanted };
   for (let pruned = false;;) {
     try {
-      await session.ask(`use ${what}`, (channel) => assert(channel, kind, name, settings));
+      await session.ask(`use ${what}`, (channel) => {
+        requireExisting(channel, kind, name);
+        return assert(channel, kind, name, settings);
+      });
       return settings;
     } catch (error) {
+      if (replyCode(error) === 404) throw notFound(kind, name);
       if (replyCode(error) === 403 || replyCode(error) === 405) return undefined;
       const [setting, values] = differenceIn(error, wanted) ?? [];
       const invalid = /^invalid/.test(replyText(error));
@@ -128,7 +135,8 @@ async function inspect(
 
 function mismatch(what: string, error: unknown): WarrenError {
   const message = `Cannot use ${what}, which exists with other settings: ${replyText(error)}. ` +
-    "Ask for what is there, or use another name.";
+    "Ask for what is there, or use another name. To change a queue that is in use, see " +
+    "docs/deploying.md.";
   return new WarrenError("MISMATCH", message, (error as Error).cause);
 }
 
@@ -155,8 +163,16 @@ export class Topology {
   /** Creates or adopts a named queue, and the parked queue that it dead-letters to. */
   async queue(session: Session, spec: QueueSpec): Promise<Declared> {
     const wanted = { durable: spec.durable, ...spec.arguments };
-    const found = await this.#declare(session, "Queue", spec.name, wanted, spec.explicit, true);
-    await this.restoreParked(session, found);
+    const expected = {
+      name: spec.name,
+      settings: this.#adopted.get(`Queue ${spec.name}`) ?? wanted,
+    };
+    const [found, hasParked] = await Promise.all([
+      this.#declare(session, "Queue", spec.name, wanted, spec.explicit, true),
+      // A subscription has a session of its own, so this takes no round trip of its own.
+      parksByItself(expected) && exists(session.connection.shared, "Queue", parkedName(spec.name)!),
+    ]);
+    if (!hasParked) await this.restoreParked(session, found);
     return found;
   }
 
@@ -191,7 +207,11 @@ export class Topology {
     const id = `${kind} ${name}`;
     const asked = Object.fromEntries(explicit.map((setting) => [setting, wanted[setting]]));
     const settings = { ...this.#adopted.get(id) ?? wanted, ...asked };
-    if (!await exists(session, kind, name)) {
+    let found: Settings | undefined;
+    try {
+      found = await inspect(session, kind, name, settings, explicit);
+    } catch (error) {
+      if (!hasCode(error, "NOT_FOUND")) throw error;
       if (!mayCreate) throw notFound(kind, name, "Create it, or give its type so that Warren can.");
       if (this.#adopted.has(id) && !this.#adopted.get(id)) {
         throw notFound(kind, name, "It was someone else's, so it is theirs to make again.");
@@ -204,8 +224,8 @@ export class Topology {
         // Someone else may have made it meanwhile.
         if (!differenceIn(error, settings)) throw error;
       }
+      found = await inspect(session, kind, name, settings, explicit);
     }
-    const found = await inspect(session, kind, name, settings, explicit);
     const differs = !found ||
       Object.keys({ ...found, ...wanted }).some((it) => found[it] !== wanted[it]);
     if (differs) this.#adopted.set(id, found);

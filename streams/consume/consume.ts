@@ -3,33 +3,41 @@ import type { Session } from "../amqp/connection.ts";
 import type { Arguments, QueueSpec } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
 import { type Declared, deliveryLimitOf, dropLimitOf, mayBeQuorum } from "../amqp/topology.ts";
+import { ROUTING } from "../flow/advice.ts";
 import { type DeliverySource, type Outcome, Settlement } from "../flow/settlement.ts";
 import { TrackedObservable } from "../flow/tracked.ts";
 import { asSent, type AsyncCodec } from "../message/codec.ts";
 import type { Decoder } from "../message/decoder.ts";
-import { header } from "../message/headers.ts";
 import { Delivery, envelopeOf } from "../message/message.ts";
-import type { RawMessage } from "../message/raw.ts";
+import { type RawMessage, roundOf } from "../message/raw.ts";
 import { iterable, type MessageSource } from "../operators/iterate.ts";
 import { invalid, messageOf, quote } from "../support/errors.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { backoffDelay, sleep, within } from "../support/time.ts";
 import type { BusContext } from "./context.ts";
+import { STALLS } from "./monitor.ts";
 import type { ParkOrRetry } from "./parking.ts";
-import {
-  checkSourceOptions,
-  DEFAULT_TRAITS,
-  type DeliveryChannel,
-  type QueueTraits,
-} from "./source.ts";
-import type { Receiver, SourceOptions, SourceTopology } from "./source.ts";
-import { BrokerSubscription, STALLS } from "./subscription.ts";
 import { PoisonGuard } from "./poison_guard.ts";
+import { RepeatGuard } from "./repeats.ts";
+import { checkSourceOptions, DEFAULT_TRAITS, type DeliveryChannel } from "./source.ts";
+import type { Receiver, ReceiverContext, SourceOptions, SourceTopology } from "./source.ts";
+import { BrokerSubscription } from "./subscription.ts";
+
+/** Options for a durable subscription. */
+export interface DurableOptions extends SourceOptions {
+  /**
+   * Rejects a message that has failed for good, in place of parking it. The broker gives it to the
+   * queue's dead-letter exchange, and deletes it if the queue has none. Default: false.
+   */
+  deadLetter?: boolean;
+}
 
 /** What a durable subscription needs beside its topology. */
 export interface DurableSource extends SourceTopology {
   spec: QueueSpec;
   decoder: Decoder;
+  /** Whether its failures are left to the queue's dead-letter exchange. */
+  deadLetter: boolean;
   /** Throws if the message isn't one that this subscription asked for. */
   checkKey?(raw: RawMessage): void;
   parkOrRetry: ParkOrRetry;
@@ -46,12 +54,12 @@ export function consume<M>(
     if (latest && !latest.closed) {
       throw invalid(
         `This consume() of queue ${quote(source.name)} already has a subscriber, and two would ` +
-          "compete for its messages. Use share() to show both every message, or call consume() " +
-          "again for a second worker.",
+          `compete for its messages. ${ROUTING} To show both every message, use share(). To ` +
+          "handle more at once, give the handler a concurrency.",
       );
     }
     latest = subscriber;
-    const makeReceiver = (it: BrokerSubscription) => new Consumer(it, source, bus.drainTimeout);
+    const makeReceiver = (context: ReceiverContext) => new Consumer(bus, source, context);
     new BrokerSubscription(bus, source, options, subscriber, makeReceiver);
   };
   return iterable(new TrackedObservable(subscribe));
@@ -70,36 +78,45 @@ const LATE_USE = "a delivery reached a handler or a publisher after it was settl
 const OVERDUE = "work was still under way drainTimeout after take() or unsubscribe ended the " +
   "subscription, so its deliveries went back. Use the limit option or signal, which have no deadline.";
 
+/** One channel's deliveries. */
+interface ChannelDeliveries extends DeliverySource {
+  readonly channel: DeliveryChannel;
+  /** Those that have been emitted and not settled, oldest first. */
+  readonly unsettled: Set<Settlement>;
+}
+
 /** Makes deliveries, and carries out their outcomes. */
 export class Consumer implements Receiver {
   readonly durable = true;
-  #traits = DEFAULT_TRAITS;
+  traits = DEFAULT_TRAITS;
   #settingsKnown = true;
   /** After how many deliveries a message is parked, because its queue would soon drop it. */
   #maxDeliveries = Infinity;
-  /** The present channel, as its deliveries see it. */
-  #current: { channel: DeliveryChannel; source: DeliverySource } | undefined;
+  #repeats: RepeatGuard;
+  #current: ChannelDeliveries | undefined;
   /** When a delivery was last settled or, if later, when one was first seen to be undecided. */
   #progress = { settled: -1, at: 0 };
   #settled = 0;
   #warnedOfLateUse = false;
 
   constructor(
-    readonly subscription: BrokerSubscription,
+    readonly bus: BusContext,
     readonly source: DurableSource,
-    readonly drainTimeout: number,
-  ) {}
+    readonly context: ReceiverContext,
+  ) {
+    this.#repeats = new RepeatGuard(context.log);
+  }
 
-  open(queue: Declared, { connection }: Session): QueueTraits {
+  open(queue: Declared, { connection }: Session, isResuming: boolean): void {
     const settings = queue.settings ?? this.source.spec.arguments;
     if (settings["x-queue-type"] === "stream") throw isStream(queue.name);
-    if (queue.created && this.subscription.state === "recovering") {
-      this.subscription.reportGap(`queue ${quote(queue.name)} had expired or been deleted`);
+    if (queue.created && isResuming) {
+      this.context.log.reportGap(`queue ${quote(queue.name)} had expired or been deleted`);
     }
-    const dropLimit = dropLimitOf(queue, connection);
+    const dropLimit = this.source.deadLetter ? Infinity : dropLimitOf(queue, connection);
     this.#maxDeliveries = dropLimit < Infinity ? Math.min(MAX_DELIVERIES, dropLimit) : Infinity;
     this.#settingsKnown = !!queue.settings;
-    return this.#traits = {
+    this.traits = {
       singleActive: settings["x-single-active-consumer"] === true,
       canRequeueBacklog: !!queue.settings && !settings.auto_delete,
       mayBeQuorum: mayBeQuorum(queue),
@@ -116,12 +133,13 @@ export class Consumer implements Receiver {
   }
 
   decode(raw: RawMessage): unknown {
-    const count = this.#traits.poisonGuard.deliveriesOf(raw);
+    const count = this.traits.poisonGuard.deliveriesOf(raw);
     if (count > 0 && count >= this.#maxDeliveries) {
       throw new Error(
         `It was delivered ${count} times and never finished. It may crash its consumer.`,
       );
     }
+    this.#repeats.check(raw);
     this.source.checkKey?.(raw);
     return this.source.decoder.decode(raw);
   }
@@ -132,15 +150,20 @@ export class Consumer implements Receiver {
     channel: DeliveryChannel,
     codec: AsyncCodec<unknown> | undefined = this.source.decoder.codecOf(raw),
   ): Settlement {
-    const round = Number(header(raw.properties.headers, "x-retry-round") ?? 0);
-    const settlement = new Settlement(this.subscription.inbox.window, this.#on(channel), round);
-    settlement.message = new Delivery(body, { raw, codec, settlement });
+    const deliveries = this.#deliveriesOn(channel);
+    const makeDelivery = (settlement: Settlement) => new Delivery(body, { raw, codec, settlement });
+    const settlement = new Settlement(this.context.window, deliveries, roundOf(raw), makeDelivery);
+    deliveries.unsettled.add(settlement);
     return settlement;
   }
 
   onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
-    const attempts = Math.max(1, this.#traits.poisonGuard.deliveriesOf(raw));
+    const attempts = Math.max(1, this.traits.poisonGuard.deliveriesOf(raw));
     this.accept(raw, undefined, channel, asSent).park(error, attempts);
+  }
+
+  onConsumerTimeout(channel: DeliveryChannel): void {
+    this.#repeats.timedOut(this.#deliveriesOn(channel).unsettled);
   }
 
   checkForStall(): "idle" | "waiting" | "stalled" {
@@ -148,70 +171,78 @@ export class Consumer implements Receiver {
     const settled = oldest ? this.#settled : -1;
     if (settled !== this.#progress.settled) this.#progress = { settled, at: performance.now() };
     if (!oldest) return "idle";
-    const patience = oldest.isInBuffer?.() ? MAX_BUFFERED_TIME : MAX_UNDECIDED_TIME;
+    const patience = oldest.isInBuffer ? MAX_BUFFERED_TIME : MAX_UNDECIDED_TIME;
     return performance.now() - this.#progress.at < patience ? "waiting" : "stalled";
   }
 
   /** Waits until the deliveries that were emitted are settled, or `drainTimeout` is over. */
-  async waitForSettlement(): Promise<void> {
-    const { window, completed } = this.subscription.inbox;
-    const over = () => window.state === "closed" || !this.#current || this.#current.channel.lost;
+  async waitForSettlement(completed: boolean): Promise<void> {
+    const { window, log } = this.context;
+    const over = () => window.state === "closed" || !this.#current || this.#current.lost;
     const passedOn = this.#untilOperatorsLetGo(over);
     // After `limit` or `signal` the pipeline goes on, so only a missing ack() has a deadline.
     if (completed) await passedOn.then(() => window.until(() => over() || window.holds === 0));
     const isSettled = () => over() || window.holds + this.undecided.size === 0;
-    await within(this.drainTimeout, passedOn.then(() => window.until(isSettled)));
+    await within(this.bus.drainTimeout, passedOn.then(() => window.until(isSettled)));
     // A stall that has lasted long enough to be "stalled" has been reported already.
-    if (this.checkForStall() === "waiting") this.subscription.reportStall(STALLS.deliveries);
-    else if (window.holds > 0 && !over()) this.subscription.reportStall(OVERDUE);
+    if (this.checkForStall() === "waiting") log.reportStall(STALLS.deliveries);
+    else if (window.holds > 0 && !over()) log.reportStall(OVERDUE);
   }
 
   /** An operator such as zip() or concatMap() may emit a delivery long after its source has ended. */
   async #untilOperatorsLetGo(over: () => boolean): Promise<void> {
-    const { bus, inbox: { window, pipeline } } = this.subscription;
+    const { window, pipeline } = this.context;
     const ends = pipeline.ends();
-    const hasEnded = () => bus.subscriptions.closing || ends.every((end) => end.closed);
-    const watching = ends.map((end) => end.onClose(() => window.check()));
+    const hasEnded = () => this.bus.subscriptions.closing || ends.every((end) => end.closed);
+    const requeueStranded = () => {
+      for (const delivery of this.undecided) {
+        if (delivery.isStrandedIn(pipeline)) delivery.requeue();
+      }
+      window.check();
+    };
+    // The first link has closed already, so this is also called at once.
+    const watching = pipeline.downstream().map((link) => link.onClose(requeueStranded));
     await window.until(() => over() || hasEnded() || this.undecided.size === 0);
     for (const stop of watching) stop();
     // What is still in a buffer now will never reach a handler.
-    for (const delivery of [...this.undecided]) if (delivery.isInBuffer?.()) delivery.requeue();
+    for (const delivery of this.undecided) if (delivery.isInBuffer) delivery.requeue();
   }
 
   get undecided(): Set<Settlement> {
-    return this.#current?.channel.lost === false ? this.#current.source.undecided : new Set();
+    return this.#current?.lost === false ? this.#current.undecided : new Set();
   }
 
-  #on(channel: DeliveryChannel): DeliverySource {
-    if (this.#current?.channel === channel) return this.#current.source;
-    const source: DeliverySource = {
+  #deliveriesOn(channel: DeliveryChannel): ChannelDeliveries {
+    if (this.#current?.channel === channel) return this.#current;
+    const unsettled = new Set<Settlement>();
+    return this.#current = {
+      channel,
       get lost() {
         return channel.lost;
       },
+      unsettled,
       undecided: new Set(),
-      settle: (settlement, outcome) => this.#settle(channel, settlement, outcome),
+      settle: (settlement, outcome) => {
+        unsettled.delete(settlement);
+        this.#settle(channel, settlement, outcome);
+      },
       warnOfLateUse: () => {
-        if (!this.#warnedOfLateUse) this.subscription.reportStall(LATE_USE);
+        if (!this.#warnedOfLateUse) this.context.log.reportStall(LATE_USE);
         this.#warnedOfLateUse = true;
       },
     };
-    this.#current = { channel, source };
-    return source;
   }
 
   #settle(channel: DeliveryChannel, settlement: Settlement, outcome: Outcome): void {
     const { raw } = envelopeOf(settlement.message)!;
-    const { counts, inbox } = this.subscription;
     this.#settled++;
     if (outcome.type === "acked") {
-      counts.acknowledged++;
+      this.context.log.count("acknowledged");
       channel.settle(raw.fields.deliveryTag, "ack");
-      inbox.finished();
     } else if (outcome.type === "requeued") {
-      counts.requeued++;
-      // A single active consumer that has stopped hands everything over at once, by closing.
-      if (this.#traits.singleActive && inbox.remaining === 0) return;
+      this.context.log.count("requeued");
       channel.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "nack");
+      if (settlement.requeuedByHand) this.#repeats.requeuedByHand(raw);
     } else {
       settlement.retain();
       this.#parkOrRetry(channel, raw, settlement).finally(() => settlement.release());
@@ -220,16 +251,15 @@ export class Consumer implements Receiver {
 
   /** Parks or postpones a failed delivery, and acknowledges it once its copy is confirmed. */
   async #parkOrRetry(channel: DeliveryChannel, raw: RawMessage, failed: Settlement): Promise<void> {
-    const { counts, inbox, inbox: { window } } = this.subscription;
+    const { window, log } = this.context;
     for (let failures = 1; !channel.lost; failures++) {
       try {
-        const countedAs = await this.source.parkOrRetry(raw, failed);
-        counts[countedAs]++;
-        channel.settle(raw.fields.deliveryTag, "ack");
-        return inbox.finished();
+        const { countAs, verb } = await this.source.parkOrRetry(raw, failed);
+        log.count(countAs);
+        return channel.settle(raw.fields.deliveryTag, verb);
       } catch (error) {
         const cause = `a message can't be parked, so it stays unacknowledged: ${messageOf(error)}`;
-        if (failures % 10 === 1) this.subscription.reportStall(cause);
+        if (failures % 10 === 1) log.reportStall(cause);
         if (window.state !== "open") return;
         const interrupted = new AbortController();
         const watching = window.interrupted.subscribe(() => interrupted.abort());

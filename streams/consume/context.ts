@@ -14,8 +14,8 @@ export interface BusContext extends PublishContext {
   publishing: ReconnectingConnection;
   topology: Topology;
   subscriptions: Registry;
-  /** One look at a queue at a time, since each hides from the others what it has fetched. */
-  looks: KeyedMutex;
+  /** One scan of a queue at a time, since each hides from the others what it has fetched. */
+  scans: KeyedMutex;
   drainTimeout: number;
   state(): string;
   /** Resolves when the bus's subscriptions to an exchange or queue are bound. */

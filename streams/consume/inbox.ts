@@ -1,193 +1,129 @@
 // Takes in what the broker sends to one subscription, and emits it as fast as the window has room.
 // Messages wait in the backlog undecoded, since a compressed body may be much larger once inflated.
-// The inbox also tells its channel what prefetch to have. It does no I/O of its own.
-import type { Demand } from "../amqp/consumer_channel.ts";
+// A backlog that has grown too large, or has waited too long, is handed back to its queue.
+import type { Recipient } from "../amqp/consumer_channel.ts";
 import { emit } from "../flow/claiming.ts";
 import { outsideEmission } from "../flow/emission.ts";
-import type { Link } from "../flow/link.ts";
-import { linkOf } from "../flow/rxjs_internals.ts";
-import type { Settlement } from "../flow/settlement.ts";
-import { DEFAULT_WINDOW, type Origin, PrefetchWindow } from "../flow/window.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { Deque } from "../support/deque.ts";
 import { endStream } from "../support/events.ts";
-import type { Subscriber } from "../support/rx.ts";
-import { yieldIfOverdue } from "../support/time.ts";
-import { MAX_WINDOW_BYTES, maxPrefetchFor, nextSize, RateMeter } from "./sizing.ts";
-import { DEFAULT_TRAITS, type DeliveryChannel, type QueueTraits, type Receiver } from "./source.ts";
-import type { SourceOptions } from "./source.ts";
+import { tickStartedAt, yieldIfOverdue } from "../support/time.ts";
+import type { PrefetchSizer } from "./sizer.ts";
+import { MAX_WINDOW_BYTES, maxBacklogAge } from "./sizing.ts";
+import type { DeliveryChannel, Receiver, ReceiverContext } from "./source.ts";
 
-/** A message, and the channel that it must be settled on. */
+/** A message, the channel that it must be settled on, and when it came. */
 interface Arrival {
   raw: RawMessage;
   channel: DeliveryChannel;
+  at: number;
 }
 
-/** About what a message's objects take on the heap, beyond its body. */
-const MESSAGE_OVERHEAD = 1024;
-const NO_DELIVERIES: ReadonlySet<Settlement> = new Set();
+/** Going back uses one of a message's deliveries, so one that has used this many stays. */
+const MAX_HAND_BACKS = 2;
 
-export class Inbox implements Demand {
-  readonly window: PrefetchWindow;
-  /** The first link of the subscriber's pipeline. */
-  readonly pipeline: Link;
-  receiver!: Receiver;
+export class Inbox implements Recipient {
   /** How many more messages the subscriber will take. */
-  remaining: number;
-  /** Whether the source completed, by `limit`, `signal` or `close()`, and wasn't unsubscribed from. */
-  completed = false;
-  received = 0;
-  /** Called when the backlog has been discarded for its size. The channel must then be closed. */
-  onOverflow = (): void => {};
-  /** Called for each message that arrives. */
-  onArrival = (): void => {};
-  #fixedPrefetch: number | undefined;
-  #channel: DeliveryChannel | undefined;
-  #queue = DEFAULT_TRAITS;
+  #remaining: number;
+  #completed = false;
   #backlog = new Deque<Arrival>();
   #backlogBytes = 0;
+  /** The channel of the latest message, and whether that message had been delivered before. */
+  #channel: DeliveryChannel | undefined;
+  #latestIsRedelivered = false;
   #emitting = false;
-  #discarding = false;
-  /** How many messages were discarded and are yet to come again, and the size of the largest. */
-  #discarded = { count: 0, bytes: 0 };
-  #meter = new RateMeter();
-  #averageBytes = 0;
-  #heldOutsideHandlers = 0;
-  /** `PoisonGuard`'s cap on unfinished messages, from the delivery count of the last one emitted. */
-  #maxInProcess = Infinity;
+  /** The tag of the oldest unfinished delivery, if the last review found the backlog too old. */
+  #oldestTagAtReview: number | undefined;
 
-  constructor(subscriber: Subscriber<unknown>, options: SourceOptions, origin: Origin) {
-    this.pipeline = linkOf(subscriber);
-    this.#fixedPrefetch = options.prefetch;
-    this.remaining = options.limit ?? Infinity;
-    this.window = new PrefetchWindow(options.prefetch ?? 1, origin);
-    this.window.hasFixedSize = options.prefetch !== undefined;
+  constructor(
+    readonly context: ReceiverContext,
+    readonly receiver: Receiver,
+    readonly sizer: PrefetchSizer,
+    limit = Infinity,
+    readonly onArrival = (): void => {},
+  ) {
+    this.#remaining = limit;
+  }
+
+  /** Whether the source completed, by `limit`, `signal` or `close()`, and wasn't unsubscribed from. */
+  get completed(): boolean {
+    return this.#completed;
   }
 
   /** Whether more from the broker wouldn't just add to what is waiting. */
   readonly needsMore = (): boolean => this.#backlog.size === 0 && this.#hasRoom();
 
-  attach(channel: DeliveryChannel, queue: QueueTraits): void {
-    this.#channel = channel;
-    this.#queue = queue;
-    this.#discarding = false;
-  }
-
-  /** The channel is gone. A durable queue will deliver its messages again, so they are dropped. */
-  detach(): void {
-    if (!this.receiver.durable) return;
-    this.#clear();
-    this.window.interrupt();
-  }
-
-  prefetch(current: number): number {
-    if (this.#cannotResize) return this.#fixedPrefetch ?? DEFAULT_WINDOW;
-    if (this.#discarding) return current;
-    const undecided = this.receiver.undecided ?? NO_DELIVERIES;
-    // Deliveries that wait for ack() or in a buffer may be waiting for more to come.
-    return Math.min(this.#maxInProcess + undecided.size, this.#idealPrefetch(current, undecided));
-  }
-
-  #idealPrefetch(current: number, undecided: ReadonlySet<Settlement>): number {
-    const { capacity, bypassesHandlers } = this.window;
-    if (bypassesHandlers && this.receiver.durable) {
-      // The window doubles for as long as an operator such as bufferCount() keeps all that comes.
-      const [oldest] = undecided;
-      const buffered = oldest?.isInBuffer?.() && this.pipeline.hasStage ? undecided.size : 0;
-      const needed = Math.max(capacity, 2 * buffered);
-      const size = Math.max(DEFAULT_WINDOW, needed >= 1.5 * current ? needed : current);
-      return Math.min(size, maxPrefetchFor(this.#messageBytes, size));
-    }
-    if (current === 0) return 1;
-    return nextSize(current, {
-      capacity,
-      rate: this.#meter.read(),
-      heldOutsideHandlers: this.#heldOutsideHandlers,
-      roundTrip: this.#channel!.roundTrip,
-      messageBytes: this.#messageBytes,
-      canRequeueBacklog: this.#queue.canRequeueBacklog,
-    });
+  wanted(): number {
+    if (!this.receiver.durable) return this.#remaining > 0 ? Infinity : 0;
+    return Math.max(0, this.#remaining - this.#backlog.size);
   }
 
   isSettledByHand(): boolean {
     return !!this.receiver.undecided?.size;
   }
 
-  started(prefetch: number): void {
-    this.#meter.restart(prefetch);
-  }
-
-  wanted(): number {
-    // Cancelling a single active consumer would start the next one while this one is at work.
-    if (this.#queue.singleActive || this.#discarding) return Infinity;
-    if (!this.receiver.durable) return this.remaining > 0 ? Infinity : 0;
-    return Math.max(0, this.remaining - this.#backlog.size);
-  }
-
-  deliver(raw: RawMessage): void {
-    const channel = this.#channel!;
+  deliver(raw: RawMessage, channel: DeliveryChannel): void {
+    const arrival = { raw, channel, at: tickStartedAt() };
+    this.#channel = channel;
+    this.#latestIsRedelivered = raw.fields.redelivered;
     this.onArrival();
-    if (this.#discarding) return this.#discard(raw);
-    if (this.remaining === 0) return this.#requeue({ raw, channel });
+    if (channel.isAbandoned) return this.sizer.discarded(raw);
+    if (this.#remaining === 0) return this.#requeue(arrival);
     if (this.receiver.isRepeat?.(raw)) return channel.settle(raw.fields.deliveryTag, "ack");
-    this.#backlog.push({ raw, channel });
+    this.#backlog.push(arrival);
     this.#backlogBytes += raw.content.length;
-    if (this.#backlogBytes > 1.5 * MAX_WINDOW_BYTES && this.#canDiscardBacklog(raw)) {
-      this.#discardBacklog();
+    // Large messages have followed small ones, and filled a window that was sized for those.
+    if (this.#backlogBytes > 1.5 * MAX_WINDOW_BYTES && this.#canHandBackInOrder()) {
+      this.#handBackInOrder();
     } else if (!this.#emitting) this.#emitBacklog();
     else channel.flushSoon();
   }
 
-  /** To be called when a message has been acknowledged. */
-  finished(): void {
-    this.#meter.count(this.#channel!.roundTrip);
-    if (this.#maxInProcess < Infinity) this.#queue.poisonGuard.succeeded();
+  /** Hands the backlog back if quick work has turned slow, so that other workers can share it. */
+  review(): void {
+    const { first } = this.#backlog;
+    const oldestBefore = this.#oldestTagAtReview;
+    this.#oldestTagAtReview = undefined;
+    if (!first || !this.#isBacklogTooOld(first)) return;
+
+    if (this.context.pipeline.ends().every((end) => end.handler?.keepsOrder === false)) {
+      const used = this.receiver.traits.poisonGuard.deliveriesOf(first.raw);
+      if (used < MAX_HAND_BACKS && this.#canHandBack()) this.#handBackAtOnce(first.channel);
+      return;
+    }
+    // Handing back in order waits for all running work. That is no use if just one job is slow, so
+    // this waits until the oldest job has ended, and acts only if the backlog is still too old then.
+    this.#oldestTagAtReview = first.channel.batcher.oldestTag;
+    const hasMovedOn = oldestBefore !== undefined && oldestBefore !== this.#oldestTagAtReview;
+    if (hasMovedOn && !first.raw.fields.redelivered && this.#canHandBackInOrder()) {
+      this.#handBackInOrder();
+    }
   }
 
-  /** To be called a few times a second while there is work, so that slow work changes the prefetch too. */
-  reviewPrefetch(): void {
-    const { taken, handling } = this.window;
-    this.#heldOutsideHandlers = handling === 0 && taken >= this.#channel!.prefetch ? taken : 0;
-    this.#channel!.flushSoon();
+  /** A durable queue will deliver the channel's messages again, so they are dropped. */
+  channelLost(): void {
+    if (!this.receiver.durable) return;
+    this.#clear();
+    this.context.window.interrupt();
   }
 
   /** Emits no more, and requeues the backlog. */
   stop(): void {
-    this.remaining = 0;
+    this.#remaining = 0;
     for (const arrival of this.#clear()) this.#requeue(arrival);
-    this.window.check();
+    this.context.window.check();
   }
 
   /** Ends the stream after what has been emitted. */
   complete(): void {
-    const { subscriber } = this.pipeline;
+    const { pipeline: { subscriber }, log } = this.context;
     if (subscriber.closed) return;
-    this.completed = true;
-    outsideEmission(() => endStream(() => subscriber.complete(), this.window.origin!.report));
-  }
-
-  /** A single active consumer can't be replaced without handing the queue to another instance. */
-  get #cannotResize(): boolean {
-    return this.#fixedPrefetch !== undefined || this.#queue.singleActive;
-  }
-
-  get #messageBytes(): number {
-    const { count, bytes } = this.#discarded;
-    return MESSAGE_OVERHEAD + Math.max(this.#averageBytes, count > 0 ? bytes : 0);
+    this.#completed = true;
+    outsideEmission(() => endStream(() => subscriber.complete(), log.report));
   }
 
   #hasRoom(): boolean {
-    const { window } = this;
-    if (!window.hasRoom()) return false;
-    if (window.hasFixedSize || window.bypassesHandlers) return true;
-    // With no `prefetch` option, only what the handlers can use is emitted. The rest stays undecoded.
-    const next = this.#backlog.first?.raw;
-    if (next?.fields.redelivered && window.taken >= this.#maxInProcessWith(next)) return false;
-    return window.handling === 0 || window.handling < window.capacity;
-  }
-
-  #maxInProcessWith(raw: RawMessage): number {
-    return this.#cannotResize ? Infinity : this.#queue.poisonGuard.maxInProcessWith(raw);
+    return this.sizer.hasRoomFor(this.#backlog.first?.raw);
   }
 
   #emitBacklog(): void {
@@ -196,7 +132,7 @@ export class Inbox implements Demand {
     while (!pending && this.#backlog.size > 0) {
       pending = this.#hasRoom()
         ? yieldIfOverdue() ?? this.#emitFirst()
-        : this.window.until(() => this.#backlog.size === 0 || this.#hasRoom());
+        : this.context.window.until(() => this.#backlog.size === 0 || this.#hasRoom());
     }
     if (pending) pending.then(() => this.#emitBacklog());
     else this.#emitting = false;
@@ -217,64 +153,67 @@ export class Inbox implements Demand {
   }
 
   #refuse(arrival: Arrival, error: unknown): void {
-    if (this.#take(arrival)) this.receiver.onDecodeError(arrival.raw, error, arrival.channel);
+    if (!this.#take(arrival)) return;
+    this.receiver.onDecodeError(arrival.raw, error, arrival.channel);
+    if (this.receiver.isExhausted) this.complete();
+  }
+
+  #emit(arrival: Arrival, body: unknown): void {
+    if (!this.#take(arrival)) return;
+    this.sizer.emitting(arrival.raw, body);
+    const hold = this.receiver.accept(arrival.raw, body, arrival.channel);
+    emit(this.context.pipeline, hold.message, hold);
+    if (this.#remaining === 0) return;
+    if (--this.#remaining === 0 || this.receiver.isExhausted) this.complete();
   }
 
   #take(arrival: Arrival): boolean {
     if (this.#backlog.first !== arrival) return false;
     this.#backlog.shift();
-    this.received++;
     this.#backlogBytes -= arrival.raw.content.length;
-    if (this.#discarded.count > 0) this.#discarded.count--;
+    this.context.log.count("received");
     return true;
   }
 
-  #emit(arrival: Arrival, body: unknown): void {
-    if (!this.#take(arrival)) return;
-    const { raw, channel } = arrival;
-    const decoded = typeof body === "string" || body instanceof Uint8Array ? body.length : 0;
-    const bytes = Math.max(raw.content.length, raw.decodedBytes ?? 0, decoded);
-    this.#averageBytes += (bytes - this.#averageBytes) / Math.min(this.received, 32);
-    this.#maxInProcess = raw.fields.redelivered ? this.#maxInProcessWith(raw) : Infinity;
-    const most = Math.min(
-      this.#maxInProcess,
-      maxPrefetchFor(this.#messageBytes, this.window.capacity),
-    );
-    this.window.size = this.#fixedPrefetch ??
-      (this.#queue.singleActive ? Math.min(most, DEFAULT_WINDOW) : most);
-    const hold = this.receiver.accept(raw, body, channel);
-    emit(this.pipeline, hold.message, hold);
-    if (this.remaining === 0 || --this.remaining > 0) return;
-    this.complete();
+  /** What the handlers will start next doesn't count, since it would be fetched again at once. */
+  #isBacklogTooOld({ at, channel }: Arrival): boolean {
+    return this.receiver.durable && this.#backlog.size > this.context.window.capacity &&
+      performance.now() - at > maxBacklogAge(channel.roundTrip);
   }
 
-  /** Whether closing the channel would requeue the backlog in its order, and harm nothing else. */
-  #canDiscardBacklog(latest: RawMessage): boolean {
-    const { canRequeueBacklog, mayBeQuorum, poisonGuard } = this.#queue;
+  /** Whether requeueing the backlog would harm neither its messages nor the queue. */
+  #canHandBack(): boolean {
+    const { durable, traits: { canRequeueBacklog, poisonGuard } } = this.receiver;
+    const first = this.#backlog.first!;
+    if (this.sizer.fixed || !canRequeueBacklog || this.#backlog.size === 1) return false;
+    if (first.channel !== this.#channel) return false;
+    if (durable && this.context.window.bypassesHandlers) return false;
+    return poisonGuard.deliveriesOf(first.raw) + 2 < poisonGuard.deliveryLimit;
+  }
+
+  /**
+   * A quorum queue puts requeued messages behind those that were requeued before. A message that is
+   * new shows that none of those is left.
+   */
+  #canHandBackInOrder(): boolean {
+    const mayReorder = this.receiver.traits.mayBeQuorum && this.#latestIsRedelivered;
+    return !mayReorder && this.#canHandBack();
+  }
+
+  /** Discards the backlog. The subscription closes the abandoned channel, which requeues it in order. */
+  #handBackInOrder(): void {
     const { raw: first, channel } = this.#backlog.first!;
-    if (this.#cannotResize || !canRequeueBacklog || first === latest || channel !== this.#channel) {
-      return false;
-    }
-    if (this.receiver.durable && this.window.bypassesHandlers) return false;
-    // A quorum queue puts requeued messages behind those that were requeued before. A message that
-    // is new shows that none of those is left.
-    if (mayBeQuorum && latest.fields.redelivered) return false;
-    return poisonGuard.deliveriesOf(first) + 2 < poisonGuard.deliveryLimit;
+    channel.abandon();
+    this.receiver.rewindTo?.(first);
+    for (const { raw } of this.#clear()) this.sizer.discarded(raw);
+    this.context.window.check();
   }
 
-  /** Large messages have followed small ones, and filled a window that was sized for those. */
-  #discardBacklog(): void {
-    this.#discarding = true;
-    this.#discarded = { count: 0, bytes: 0 };
-    this.receiver.rewindTo?.(this.#backlog.first!.raw);
-    for (const { raw } of this.#clear()) this.#discard(raw);
-    this.window.check();
-    this.onOverflow();
-  }
-
-  #discard({ content }: RawMessage): void {
-    this.#discarded.count++;
-    this.#discarded.bytes = Math.max(this.#discarded.bytes, content.length);
+  #handBackAtOnce(channel: DeliveryChannel): void {
+    const backlog = this.#clear();
+    channel.pauseUntil(this.context.window.until(this.needsMore));
+    for (const arrival of backlog) this.#requeue(arrival);
+    this.context.window.check();
   }
 
   #clear(): Arrival[] {
@@ -283,8 +222,6 @@ export class Inbox implements Demand {
   }
 
   #requeue({ raw, channel }: Arrival): void {
-    // A single active consumer keeps all until its channel closes, or the next would start early.
-    if (this.#queue.singleActive || !this.receiver.durable) return;
-    channel.settle(raw.fields.deliveryTag, "nack");
+    if (this.receiver.durable) channel.settle(raw.fields.deliveryTag, "nack");
   }
 }

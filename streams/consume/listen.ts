@@ -1,20 +1,16 @@
 // Subscriptions that take nothing away, and so have nothing for the program to acknowledge.
+import type { Session } from "../amqp/connection.ts";
+import type { Declared } from "../amqp/topology.ts";
 import { TrackedObservable } from "../flow/tracked.ts";
-import { Hold } from "../flow/window.ts";
+import { Hold, type PrefetchWindow } from "../flow/window.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { iterable, type MessageSource } from "../operators/iterate.ts";
 import { messageOf, quote } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
-import type { Inbox } from "./inbox.ts";
-import {
-  checkSourceOptions,
-  DEFAULT_TRAITS,
-  type DeliveryChannel,
-  type QueueTraits,
-} from "./source.ts";
-import type { Receiver, SourceOptions, SourceTopology } from "./source.ts";
+import { checkSourceOptions, DEFAULT_TRAITS, type DeliveryChannel } from "./source.ts";
+import type { Receiver, ReceiverContext, SourceOptions, SourceTopology } from "./source.ts";
 import { BrokerSubscription, type SubscribeContext } from "./subscription.ts";
 
 /** A source whose every subscriber gets a subscription of its own. */
@@ -22,7 +18,7 @@ export function listen<M>(
   bus: SubscribeContext,
   source: SourceTopology,
   options: SourceOptions,
-  makeReceiver: (subscription: BrokerSubscription) => Receiver,
+  makeReceiver: (context: ReceiverContext) => Receiver,
 ): MessageSource<M> {
   checkSourceOptions(options);
   return iterable(
@@ -34,28 +30,30 @@ export function listen<M>(
 
 /** Acknowledges its message when it is freed, which only makes room for the next one. */
 class ListenerHold extends Hold {
-  constructor(readonly inbox: Inbox, readonly channel: DeliveryChannel, readonly tag: number) {
-    super(inbox.window);
+  constructor(
+    window: PrefetchWindow,
+    message: Message<unknown>,
+    readonly channel: DeliveryChannel,
+    readonly tag: number,
+  ) {
+    super(window, message);
   }
 
   protected override onFree(): void {
     this.channel.settle(this.tag, "ack");
-    this.inbox.finished();
   }
 }
 
 /** Makes the messages of a temporary subscription. */
 export class Listener implements Receiver {
   readonly durable = false;
+  readonly traits = DEFAULT_TRAITS;
   protected readonly Message: typeof Message<unknown> = Message;
 
-  constructor(readonly subscription: BrokerSubscription, readonly decoder: Decoder) {}
+  constructor(readonly context: ReceiverContext, readonly decoder: Decoder) {}
 
-  open(..._queue: unknown[]): MaybePromise<QueueTraits> {
-    if (this.subscription.state === "recovering") {
-      this.subscription.reportGap("the temporary subscription was down");
-    }
-    return DEFAULT_TRAITS;
+  open(_queue: Declared, _session: Session, isResuming: boolean): MaybePromise<void> {
+    if (isResuming) this.context.log.reportGap("the temporary subscription was down");
   }
 
   decode(raw: RawMessage): MaybePromise<unknown> {
@@ -63,20 +61,21 @@ export class Listener implements Receiver {
   }
 
   accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold {
-    const hold = new ListenerHold(this.subscription.inbox, channel, raw.fields.deliveryTag);
-    hold.message = new this.Message(body, { raw, codec: this.decoder.codecOf(raw) });
-    return hold;
+    const message = new this.Message(body, { raw, codec: this.decoder.codecOf(raw) });
+    return new ListenerHold(this.context.window, message, channel, raw.fields.deliveryTag);
   }
 
-  onDecodeError(
-    { fields, properties }: RawMessage,
-    error: unknown,
-    channel: DeliveryChannel,
-  ): void {
-    const { counts, bus, source: { name: exchange } } = this.subscription;
-    channel.settle(fields.deliveryTag, "ack");
-    counts.skipped++;
-    const message = `Skipped a message from ${quote(exchange)}: ${messageOf(error)}`;
-    bus.report({ type: "skipped", exchange, id: properties.messageId, error, message });
+  onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
+    const { log } = this.context;
+    channel.settle(raw.fields.deliveryTag, "ack");
+    log.count("skipped");
+    const message = `Skipped a message from ${quote(log.name)}: ${messageOf(error)}`;
+    log.report({
+      type: "skipped",
+      exchange: log.name,
+      id: raw.properties.messageId,
+      error,
+      message,
+    });
   }
 }

@@ -1,4 +1,5 @@
 // What is done with a delivery that has failed. The headers written here are a stored format.
+import type { Verb } from "../amqp/ack_batcher.ts";
 import type { Session } from "../amqp/connection.ts";
 import { parkedSpec, type QueueSpec, specId } from "../amqp/declarations.ts";
 import type { Declared } from "../amqp/topology.ts";
@@ -9,6 +10,9 @@ import { copyFor, sendCopy } from "../publish/copy.ts";
 import { type Destination, toQueue } from "../publish/outgoing.ts";
 import { hasCode, quote } from "../support/errors.ts";
 import type { BusContext } from "./context.ts";
+
+/** How many characters of a failure's reason an event's `message` has. */
+const MAX_QUOTED_REASON = 400;
 
 /** A message in `<queue>.parked`. Its body is the original bytes if the codec can't read it. */
 export class ParkedMessage<T> extends Message<T | Uint8Array> {
@@ -35,8 +39,11 @@ export const WITHOUT_FAILURE: Record<string, undefined> = Object.fromEntries(
   ["reason", "attempts", "time", "stack"].map((name) => [`x-failure-${name}`, undefined]),
 );
 
-/** Copies a failed delivery to where its outcome says. Resolves with what to count it as. */
-export type ParkOrRetry = (raw: RawMessage, failed: Settlement) => Promise<"parked" | "requeued">;
+/** Copies a failed delivery to where its outcome says, and tells how to settle the original. */
+export type ParkOrRetry = (
+  raw: RawMessage,
+  failed: Settlement,
+) => Promise<{ countAs: "parked" | "requeued"; verb: Verb }>;
 
 /** The way to a named queue, which is declared when it is first published to. */
 export function queueDestination(bus: BusContext, spec: QueueSpec): Destination {
@@ -57,7 +64,12 @@ export function warnIfOverflowDrops(bus: BusContext, { name, settings }: Declare
 }
 
 /** `delayed` is the way back to `queue` for a message that `retryLater` postpones. */
-export function parkOrRetryFrom(bus: BusContext, queue: string, delayed: Destination): ParkOrRetry {
+export function parkOrRetryFrom(
+  bus: BusContext,
+  queue: string,
+  delayed: Destination,
+  deadLetter: boolean,
+): ParkOrRetry {
   let parked: Destination | undefined;
   return async (raw, failed) => {
     const { outcome, round, error } = failed;
@@ -70,15 +82,29 @@ export function parkOrRetryFrom(bus: BusContext, queue: string, delayed: Destina
         const message = `Round ${attempt} on a message of ${quote(queue)} failed, and it comes ` +
           `back in ${delay} ms: ${reason}`;
         bus.report({ type: "retrying", source: queue, id, attempt, error, message });
-        return "requeued";
+        return { countAs: "requeued", verb: "ack" };
       } catch (refusal) {
         if (!hasCode(refusal, "FORBIDDEN", "REJECTED")) throw refusal;
         bus.warnOnce(`retryLater can't work, so failures are parked at once. ${refusal.message}`);
       }
     }
-    await park(bus, queue, parked ??= parkedDestination(bus, queue), raw, failed);
-    return "parked";
+    if (deadLetter) reportDeadLetter(bus, queue, raw, failed);
+    else await park(bus, queue, parked ??= parkedDestination(bus, queue), raw, failed);
+    return { countAs: "parked", verb: deadLetter ? "deadLetter" : "ack" };
   };
+}
+
+function reportDeadLetter(
+  bus: BusContext,
+  queue: string,
+  raw: RawMessage,
+  failed: Settlement,
+): void {
+  const { messageId: id = "" } = raw.properties;
+  const { reason } = failed.outcome as { reason: string };
+  const message = `Rejected message ${quote(id)} of queue ${quote(queue)} as a dead letter: ` +
+    quote(reason, MAX_QUOTED_REASON);
+  bus.report({ type: "parked", queue, id, reason, message });
 }
 
 function parkedDestination(bus: BusContext, queue: string): Destination {
@@ -112,6 +138,6 @@ async function park(
   });
   const id = copy.properties.messageId!;
   const message = `Parked message ${quote(id)} of queue ${quote(queue)} in ${quote(to.name)}: ` +
-    quote(reason, 200);
+    quote(reason, MAX_QUOTED_REASON);
   bus.report({ type: "parked", queue, id, reason, message });
 }

@@ -1,20 +1,7 @@
 // A bus's subscriptions, and what can be said of them all.
 import { messageOf, WarrenError } from "../support/errors.ts";
+import { type Counts, noCounts } from "./log.ts";
 import type { BrokerSubscription } from "./subscription.ts";
-
-/** What has become of a subscription's messages. */
-export interface Counts {
-  /** Messages that subscriptions took. */
-  received: number;
-  /** Deliveries acknowledged as done. */
-  acknowledged: number;
-  /** Deliveries that an operator or `requeue()` put back, or that `retryLater` postponed. */
-  requeued: number;
-  /** Deliveries parked. */
-  parked: number;
-  /** Messages that `listen` or `read` couldn't decode. */
-  skipped: number;
-}
 
 /** How one subscription is doing. */
 export interface SubscriptionHealth extends Counts {
@@ -37,14 +24,24 @@ export interface SubscriptionHealth extends Counts {
 
 export class Registry {
   readonly active: Set<BrokerSubscription> = new Set();
-  closing = false;
-  /** Called for each new subscription. */
-  onAdd = (_subscription: BrokerSubscription): void => {};
+  #closing = false;
   /** The latest subscription of each name that ended in an error, until another takes its place. */
   #failed = new Map<string, { error: unknown; health: SubscriptionHealth }>();
-  #past: Counts = { received: 0, acknowledged: 0, requeued: 0, parked: 0, skipped: 0 };
+  #past = noCounts();
   /** Those that a later subscription of the same name has taken the place of. */
   #replaced = new WeakSet<BrokerSubscription>();
+
+  /** `onAdd` is called for each new subscription. */
+  constructor(readonly onAdd: (subscription: BrokerSubscription) => void) {}
+
+  get closing(): boolean {
+    return this.#closing;
+  }
+
+  /** Takes no more subscriptions. */
+  close(): void {
+    this.#closing = true;
+  }
 
   add(subscription: BrokerSubscription): void {
     if (this.closing) throw new WarrenError("CLOSED", "Cannot subscribe: the bus is closed.");
@@ -58,13 +55,13 @@ export class Registry {
     subscription.done.then(() => {
       const failure = this.#failureOf(subscription);
       if (failure) this.#failed.set(name, { ...failure, health: this.#healthOf(subscription) });
-      this.#past = sum([this.#past, tally(subscription)]);
+      this.#past = sum([this.#past, subscription.log.counts]);
       this.active.delete(subscription);
     });
   }
 
   get counts(): Counts {
-    return sum([this.#past, ...[...this.active].map(tally)]);
+    return sum([this.#past, ...[...this.active].map((it) => it.log.counts)]);
   }
 
   health(): SubscriptionHealth[] {
@@ -111,8 +108,8 @@ export class Registry {
       state: failure ? "failed" : trouble ?? state,
       window: live?.prefetch ?? 0,
       unfinished: live?.batcher.unfinished ?? 0,
-      oldestUnfinished: Math.ceil(now - (live?.batcher.oldest ?? now)),
-      ...tally(subscription),
+      oldestUnfinished: Math.ceil(now - (live?.batcher.oldestAt ?? now)),
+      ...subscription.log.counts,
       ...failure && { error: messageOf(failure.error) },
     };
   }
@@ -121,10 +118,6 @@ export class Registry {
 /** Listeners to one exchange are different subscriptions if they ask for different messages. */
 function identityOf({ source }: BrokerSubscription): string {
   return `${source.name} ${source.temporary?.bindings ?? ""}`;
-}
-
-function tally({ inbox, counts }: BrokerSubscription): Counts {
-  return { received: inbox.received, ...counts };
 }
 
 function sum(all: Counts[]): Counts {

@@ -30,16 +30,26 @@ export function maxPrefetchFor(messageBytes: number, capacity: number, isDistant
   return Math.max(1, Math.min(most, Math.floor(MAX_WINDOW_BYTES / messageBytes)));
 }
 
+/** How many milliseconds of work are fetched ahead. */
+function timeAhead(roundTrip: number): number {
+  return 100 + 8 * roundTrip;
+}
+
+/** A prefetch may be three times its ideal size. A backlog that waits well beyond that is hoarded. */
+export function maxBacklogAge(roundTrip: number): number {
+  return 700 + 3 * timeAhead(roundTrip);
+}
+
 /**
- * Enough to keep the handlers busy, plus what they finish in 100 ms and eight round trips. A change
- * costs the broker a new consumer, so small ones aren't made.
+ * Enough to keep the handlers busy, plus what they finish in `timeAhead`. A change costs the broker
+ * a new consumer, so small ones aren't made.
  */
 export function nextSize(current: number, load: Load): number {
   const { rate, heldOutsideHandlers, roundTrip, messageBytes } = load;
   const isDistant = roundTrip > 5;
   const capacity = Math.max(1, load.capacity);
   // How many messages are finished in that time.
-  const finishing = rate === undefined ? current - capacity : rate * (100 + 8 * roundTrip);
+  const finishing = rate === undefined ? current - capacity : rate * timeAhead(roundTrip);
   // A window that is far too small also shows too low a rate.
   const needed = finishing > 16 * current ? 2 * finishing : finishing;
   // What can't be requeued is fetched only as far ahead as the distance to the broker demands.
@@ -84,7 +94,8 @@ export class RateMeter {
 
   #measure(idleTime: number): void {
     const rate = this.#count / Math.max(performance.now() - this.#since - idleTime, 0.01);
-    this.restart(this.#prefetch);
+    // If none has finished, the clock runs on. Otherwise long jobs that end together would look quick.
+    if (this.#count > 0) this.restart(this.#prefetch);
     this.#rate = rate;
   }
 }

@@ -3,11 +3,13 @@ import type { Session } from "../amqp/connection.ts";
 import type { ConsumerChannel } from "../amqp/consumer_channel.ts";
 import type { Arguments } from "../amqp/declarations.ts";
 import type { Declared } from "../amqp/topology.ts";
+import type { Link } from "../flow/link.ts";
 import type { Settlement } from "../flow/settlement.ts";
-import type { Hold } from "../flow/window.ts";
+import type { Hold, PrefetchWindow } from "../flow/window.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { checkIntegers } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
+import type { SubscriptionLog } from "./log.ts";
 import { MAX_PREFETCH } from "./sizing.ts";
 import { PoisonGuard } from "./poison_guard.ts";
 
@@ -42,7 +44,14 @@ export interface SourceTopology {
 /** What the inbox uses of a channel. */
 export type DeliveryChannel = Pick<
   ConsumerChannel,
-  "lost" | "prefetch" | "roundTrip" | "settle" | "flushSoon"
+  | "lost"
+  | "isAbandoned"
+  | "roundTrip"
+  | "batcher"
+  | "settle"
+  | "flushSoon"
+  | "abandon"
+  | "pauseUntil"
 >;
 
 /** What a subscription must know of its queue. */
@@ -62,14 +71,28 @@ export const DEFAULT_TRAITS: QueueTraits = {
   poisonGuard: new PoisonGuard(),
 };
 
+/** What the parts of one subscription share. */
+export interface ReceiverContext {
+  window: PrefetchWindow;
+  /** The first link of the subscriber's pipeline. */
+  pipeline: Link;
+  log: SubscriptionLog;
+}
+
 /** Makes messages of what the broker sends. */
 export interface Receiver {
   /** Whether the broker sends again what wasn't acknowledged when the connection was lost. */
   readonly durable: boolean;
   /** The deliveries that wait for `ack()` or in a stock operator, oldest first. */
   readonly undecided?: ReadonlySet<Settlement>;
+  /** Those of the queue as it was last opened. */
+  readonly traits: QueueTraits;
+  /** Whether it has had the last message that it will take. */
+  readonly isExhausted?: boolean;
   /** Called each time that the queue has been declared, before consuming starts. */
-  open(queue: Declared, session: Session): MaybePromise<QueueTraits>;
+  open(queue: Declared, session: Session, isResuming: boolean): MaybePromise<void>;
+  /** Called when the broker has taken a channel's deliveries back at its consumer timeout. */
+  onConsumerTimeout?(channel: DeliveryChannel): void;
   /** The arguments of each new consumer. */
   arguments?(): Arguments;
   /** Sees each message as it arrives, and tells whether it has come before. */
@@ -83,6 +106,6 @@ export interface Receiver {
   onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void;
   /** Tells whether deliveries are waiting for an acknowledgement that doesn't come. */
   checkForStall?(): "idle" | "waiting" | "stalled";
-  /** Waits until the channel may close. */
-  waitForSettlement?(): Promise<unknown>;
+  /** Waits until the channel may close. `completed` is false if the subscriber has left. */
+  waitForSettlement?(completed: boolean): Promise<unknown>;
 }

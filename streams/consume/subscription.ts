@@ -5,19 +5,22 @@
 import { ChannelLimitError, type Connection, Session } from "../amqp/connection.ts";
 import { ConsumerChannel } from "../amqp/consumer_channel.ts";
 import type { ReconnectingConnection } from "../amqp/reconnecting.ts";
-import { explain, isStream, replyText } from "../amqp/refusals.ts";
+import { explain, isConsumerTimeout, isStream, replyText } from "../amqp/refusals.ts";
 import type { Declared } from "../amqp/topology.ts";
 import { outsideEmission } from "../flow/emission.ts";
 import { currentCall } from "../flow/handler_call.ts";
-import type { HandlerStatus } from "../flow/window.ts";
-import type { Message } from "../message/message.ts";
+import { linkOf } from "../flow/rxjs_internals.ts";
+import { PrefetchWindow } from "../flow/window.ts";
 import type { PublishContext } from "../publish/send.ts";
 import { quote, WarrenError } from "../support/errors.ts";
 import { endStream } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { abortable, backoffDelay, sleep } from "../support/time.ts";
 import { Inbox } from "./inbox.ts";
-import type { QueueTraits, Receiver, SourceOptions, SourceTopology } from "./source.ts";
+import { SubscriptionLog } from "./log.ts";
+import { ProgressMonitor } from "./monitor.ts";
+import { PrefetchSizer } from "./sizer.ts";
+import type { Receiver, ReceiverContext, SourceOptions, SourceTopology } from "./source.ts";
 
 /** What a subscription needs of a bus. */
 export interface SubscribeContext extends PublishContext {
@@ -33,50 +36,47 @@ export interface SubscribeContext extends PublishContext {
   };
 }
 
-/** How often, in milliseconds, a subscription that has work checks its progress. */
-const REVIEW_INTERVAL = 250;
-
 export class BrokerSubscription {
   state: "starting" | "running" | "recovering" | "draining" = "starting";
   /** Resolves when it has ended, its work is done and its channel is closed. */
   readonly done: Promise<void>;
-  readonly inbox: Inbox;
-  readonly counts = { acknowledged: 0, requeued: 0, parked: 0, skipped: 0 };
+  readonly log: SubscriptionLog;
   channel: ConsumerChannel | undefined;
   /** Set while its queue is declared and bound. */
   declared: { connection: Connection; queue: Declared } | undefined;
-  /** When it was last known to have missed nothing. A `gap` starts here. */
-  upToDateAt: Date = new Date();
+  #context: ReceiverContext;
+  #receiver: Receiver;
+  #sizer: PrefetchSizer;
+  #inbox: Inbox;
+  #monitor: ProgressMonitor;
   #started = Promise.withResolvers<void>();
   #bindAttempted = Promise.withResolvers<void>();
   #stopped = new AbortController();
   #error: { error: unknown } | undefined;
-  #reviewTimer: ReturnType<typeof setTimeout> | undefined;
-  #stalled = { handler: false, deliveries: false };
   /** The handler's call that subscribed, if one did. */
   #owner = currentCall();
 
   constructor(
     readonly bus: SubscribeContext,
     readonly source: SourceTopology,
-    options: SourceOptions,
+    { prefetch, limit, signal }: SourceOptions,
     subscriber: Subscriber<unknown>,
-    makeReceiver: (subscription: BrokerSubscription) => Receiver,
+    makeReceiver: (context: ReceiverContext) => Receiver,
   ) {
-    const { name } = source;
-    const { report, tracer, server } = bus;
-    const trace = tracer &&
-      ((messages: unknown[], run: () => unknown) =>
-        tracer.process(name, messages as Message<unknown>[], run, server()));
-    this.inbox = new Inbox(subscriber, options, { name, report, trace });
-    this.inbox.receiver = makeReceiver(this);
-    this.inbox.onArrival = () => this.#reviewSoon();
+    const { name, exchange = name } = source;
+    const origin = { name, report: bus.report, middleware: bus.tracers.aroundHandlersOf(name) };
+    const window = new PrefetchWindow(prefetch ?? 1, origin, prefetch !== undefined);
+    const log = this.log = new SubscriptionLog(name, exchange, bus.report);
+    const context = this.#context = { window, pipeline: linkOf(subscriber), log };
+    const receiver = this.#receiver = makeReceiver(context);
+    this.#sizer = new PrefetchSizer(window, context.pipeline, receiver);
+    this.#monitor = new ProgressMonitor(context, receiver, () => this.#review());
+    this.#inbox = new Inbox(context, receiver, this.#sizer, limit, () => this.#monitor.wake());
     // The microtask lets a short-lived subscriber leave before anything is declared.
     this.done = Promise.resolve().then(() => this.#run());
     subscriber.add(() => this.#stop());
     bus.subscriptions.add(this);
 
-    const { signal, limit } = options;
     const drain = () => this.drain();
     signal?.addEventListener("abort", drain);
     this.done.then(() => signal?.removeEventListener("abort", drain));
@@ -95,43 +95,26 @@ export class BrokerSubscription {
 
   /** The error that ended its stream, at the source or further on. */
   get failure(): { error: unknown } | undefined {
-    return this.state === "draining" ? this.#error ?? this.inbox.pipeline.failure : undefined;
+    return this.state === "draining" ? this.#error ?? this.#context.pipeline.failure : undefined;
   }
 
   /** Why it does less work than it should, if it does. */
   get trouble(): "stalled" | "paused" | undefined {
-    if (this.#stalled.handler || this.inbox.receiver.checkForStall?.() === "stalled") {
-      return "stalled";
-    }
-    return this.state === "running" && this.#hasHandler("paused") ? "paused" : undefined;
+    if (this.#monitor.isStalled) return "stalled";
+    return this.state === "running" && this.#monitor.isPaused ? "paused" : undefined;
   }
 
   /** Completes the stream, and has the handlers give back the work that they haven't started. */
   drain(closing = false): void {
-    if (closing && this.state !== "draining" && this.#owner) this.#owner.cutShort = true;
+    if (closing && this.state !== "draining") this.#owner?.noteCutShort();
     this.#stop();
-    this.inbox.window.interrupt("shuttingDown");
-    this.inbox.complete();
+    this.#context.window.interrupt("shuttingDown");
+    this.#inbox.complete();
   }
 
-  reportGap(cause: string): void {
-    const exchange = this.source.exchange ?? this.source.name;
-    const [from, to] = [this.upToDateAt, this.upToDateAt = new Date()];
-    const message = `Messages sent to ${quote(exchange)} from ${from.toISOString()} to ` +
-      `${to.toISOString()} may have been missed: ${cause}.`;
-    this.bus.report({ type: "gap", exchange, from, to, message });
-  }
-
-  reportStall(cause: string): void {
-    const queue = this.source.name;
-    this.bus.report({ type: "stalled", queue, message: `On ${quote(queue)}, ${cause}` });
-  }
-
-  reportInterruption(error: unknown): void {
-    const source = this.source.name;
-    const message = `The subscription to ${quote(source)} was interrupted, and will resume: ` +
-      replyText(error);
-    this.bus.report({ type: "interrupted", source, error, message });
+  /** Stops waiting for the work that is still running, and aborts its signals. */
+  abandonWork(): void {
+    this.#context.window.interrupt("closed");
   }
 
   #stop(): void {
@@ -139,19 +122,19 @@ export class BrokerSubscription {
     this.#stopped.abort();
     this.#started.resolve();
     this.#bindAttempted.resolve();
-    this.inbox.stop();
+    this.#inbox.stop();
     this.channel?.flushSoon();
   }
 
   async #run(): Promise<void> {
     const { signal } = this.#stopped;
-    const { window, receiver, pipeline } = this.inbox;
+    const { window, pipeline } = this.#context;
     let session: Session | undefined;
     for (let failures = 0; !signal.aborted;) {
       try {
         session = new Session(await this.bus.consuming.connection(signal));
-        const [queue, traits] = await this.#declare(session);
-        while (true) await this.#consume(session, queue, traits, () => failures = 0);
+        const queue = await this.#declare(session);
+        while (true) await this.#consume(session, queue, () => failures = 0);
       } catch (error) {
         if (signal.aborted) break;
         await this.#leave(session!);
@@ -166,14 +149,14 @@ export class BrokerSubscription {
         }
         if (this.state === "running" || isInExclusiveUse(error)) this.state = "recovering";
         if (!open) continue;
-        if (failures++ % 10 === 0) this.reportInterruption(error);
+        if (failures++ % 10 === 0) this.log.reportInterruption(error);
         await sleep(backoffDelay(failures), signal);
       }
     }
-    await receiver.waitForSettlement?.();
+    await this.#receiver.waitForSettlement?.(this.#inbox.completed);
     if (session) await this.#leave(session);
     await window.until(() => window.holds === 0 || window.state === "closed");
-    clearTimeout(this.#reviewTimer);
+    this.#monitor.stop();
     window.interrupted.complete();
   }
 
@@ -187,55 +170,54 @@ export class BrokerSubscription {
       !(error.code === "NOT_FOUND" || error instanceof ChannelLimitError);
   }
 
-  async #declare(session: Session): Promise<[Declared, QueueTraits]> {
+  async #declare(session: Session): Promise<Declared> {
     const { connection } = session;
     if (this.state === "starting" && connection.hitChannelLimit) {
       await this.bus.subscriptions.untilRecoveriesTried();
     }
     const queue = await this.source.declare(session);
     this.declared = { connection, queue };
-    if (this.state === "starting") this.upToDateAt = new Date();
-    const traits = await this.inbox.receiver.open(queue, session);
+    if (this.state === "starting") this.log.noteUpToDate(new Date());
+    await this.#receiver.open(queue, session, this.state === "recovering");
+    if (this.#receiver.isExhausted) this.#inbox.complete();
     this.#bindAttempted.resolve();
-    return [queue, traits];
+    return queue;
   }
 
   /**
    * Consumes on one channel. It throws if the channel is lost or the subscription stops. It returns
-   * after it has closed the channel to requeue a backlog that was too large.
+   * after it has closed a channel that the inbox abandoned, to requeue its backlog.
    */
-  async #consume(
-    session: Session,
-    queue: Declared,
-    traits: QueueTraits,
-    onRunning: () => void,
-  ): Promise<void> {
-    const { inbox, inbox: { window, receiver } } = this;
+  async #consume(session: Session, { name }: Declared, onRunning: () => void): Promise<void> {
+    const [inbox, receiver, { window }] = [this.#inbox, this.#receiver, this.#context];
+    const { mayBeQuorum, singleActive } = receiver.traits;
     const { connection } = session;
     const { signal } = this.#stopped;
     // Work from earlier channels counts, or each reconnect could add a whole window to the memory.
     await abortable(Promise.race([window.until(inbox.needsMore), connection.lost]), signal);
-    if (receiver.durable && !traits.singleActive) {
-      await this.bus.subscriptions.untilUnusedRequeued(queue.name);
-    }
+    if (receiver.durable && !singleActive) await this.bus.subscriptions.untilUnusedRequeued(name);
     const channel = new ConsumerChannel(await session.channel(), {
       connection,
-      queue: queue.name,
-      mayBeQuorum: traits.mayBeQuorum,
-      singleActive: traits.singleActive,
+      queue: name,
+      mayBeQuorum,
+      singleActive,
       arguments: () => receiver.arguments?.() ?? {},
-    }, inbox);
+      recipient: inbox,
+      sizer: this.#sizer,
+    });
     signal.throwIfAborted();
     this.channel = channel;
-    inbox.attach(channel, traits);
-    const overflowed = new Promise<void>((resolve) => inbox.onOverflow = resolve);
-    const lost = channel.ended.then((error) => (inbox.detach(), Promise.reject(error)));
-    const ended = Promise.race([overflowed, lost]);
+    const lost = channel.ended.then((error) => {
+      if (isConsumerTimeout(error)) receiver.onConsumerTimeout?.(channel);
+      inbox.channelLost();
+      throw error;
+    });
+    const ended = Promise.race([channel.abandoned, lost]);
     ended.catch(() => {});
     await channel.start().catch((error) => {
       throw /rabbit_stream_queue/.test(replyText(error)) && receiver.durable
-        ? isStream(queue.name)
-        : explain(error, `consume from queue ${quote(queue.name)}`);
+        ? isStream(name)
+        : explain(error, `consume from queue ${quote(name)}`);
     });
     if (this.state !== "draining") this.state = "running";
     this.#started.resolve();
@@ -259,38 +241,13 @@ export class BrokerSubscription {
     await session.close();
   }
 
-  #hasHandler(state: HandlerStatus["state"]): boolean {
-    return [...this.inbox.window.handlers].some((handler) => handler.state === state);
-  }
-
-  #reviewSoon(): void {
-    this.#reviewTimer ??= setTimeout(() => this.#review(), REVIEW_INTERVAL);
-  }
-
+  /** Slow work brings no acknowledgement that would prompt a change of prefetch, so this does. */
   #review(): void {
-    const { inbox } = this;
-    const deliveries = inbox.receiver.checkForStall?.() ?? "idle";
-    const stalled = { handler: this.#hasHandler("stalled"), deliveries: deliveries === "stalled" };
-    for (const cause of ["handler", "deliveries"] as const) {
-      if (stalled[cause] && !this.#stalled[cause]) this.reportStall(STALLS[cause]);
-    }
-    this.#stalled = stalled;
-    inbox.reviewPrefetch();
-    this.#reviewTimer = undefined;
-    if (inbox.window.holds > 0 || deliveries !== "idle") this.#reviewSoon();
+    this.#sizer.review(this.channel!.prefetch);
+    this.#inbox.review();
+    this.channel!.flushSoon();
   }
 }
-
-export const STALLS = {
-  handler:
-    "a handler is making no progress. Later messages may have to wait until it succeeds, or " +
-    "runs out of attempts or of its timeout.",
-  deliveries:
-    "deliveries are not being acknowledged. Each must reach handle() or a publisher, or " +
-    "have its ack() called. If the pipeline has a handler, an operator before it skips or replaces " +
-    "deliveries, as debounceTime(), reduce() and concatMap() can. Do that work in the handler, or " +
-    "use listen().",
-};
 
 /** Whether another client consumes the queue exclusively, which lasts only until that one leaves. */
 function isInExclusiveUse(error: unknown): boolean {

@@ -1,9 +1,16 @@
-import { NONE, union } from "../support/values.ts";
+import { NONE } from "../support/values.ts";
+import { Lineage } from "./lineage.ts";
 import { type Failure, Settlement } from "./settlement.ts";
 import type { Hold } from "./window.ts";
 
-/** Marks a step of a claim's `idPath` whose results may come in another order next time. */
-export const UNORDERED = "~";
+export interface ClaimOptions {
+  /** The deliveries that `done` acknowledges: those that the value itself is or contains. */
+  toAcknowledge?: Settlement[];
+  /** Whether this is part of a pipeline inside a handler, whose completion Warren sees anyway. */
+  insideHandler?: boolean;
+  /** How the value was made from the messages that are held, if it is known to be made from them. */
+  lineage?: Lineage;
+}
 
 /**
  * One piece of work on a value, such as a handler's call or a publish. It retains the holds of the
@@ -11,33 +18,40 @@ export const UNORDERED = "~";
  * exactly one call of `done`, `fail`, `requeue` or `release`.
  */
 export class Claim {
-  /** The deliveries that `done` acknowledges: those that the value itself is or contains. */
-  toAcknowledge: Settlement[] = NONE;
-  /** Whether this is part of a pipeline inside a handler, whose completion Warren sees anyway. */
-  insideHandler = false;
-  /**
-   * Tells the value from others that were made from the same messages, so that `derivedId` can give
-   * each its own id. "." is a source's value, and each stage adds "/<result>.<arrival>". "#n" is the
-   * nth time that a delivery has turned up outside its emission. It is empty if unknown.
-   */
-  idPath = "";
+  readonly toAcknowledge: Settlement[];
+  readonly insideHandler: boolean;
+  readonly lineage: Lineage | undefined;
 
   /** `deliveries` are those of the `holds` that a failure of this work parks. */
-  constructor(readonly holds: Hold[], readonly deliveries: Settlement[] = NONE) {
+  constructor(
+    readonly holds: Hold[],
+    readonly deliveries: Settlement[] = NONE,
+    { toAcknowledge = NONE, insideHandler = false, lineage }: ClaimOptions = {},
+  ) {
+    this.toAcknowledge = toAcknowledge;
+    this.insideHandler = insideHandler;
+    this.lineage = lineage;
     for (const hold of holds) hold.retain();
   }
 
   /** The claim on a result that was made from several values. */
   static join(claims: Claim[]): Claim {
-    const joint = new Claim(
-      union(NONE, claims.flatMap((claim) => claim.holds)),
-      union(NONE, claims.flatMap((claim) => claim.deliveries)),
-    );
-    joint.insideHandler = claims.every((claim) => claim.insideHandler);
-    if (claims.every((claim) => claim.idPath)) {
-      joint.idPath = claims.map((claim) => claim.idPath).join();
+    const holds = new Set<Hold>();
+    const deliveries = new Set<Settlement>();
+    for (const claim of claims) {
+      for (const hold of claim.holds) holds.add(hold);
+      for (const delivery of claim.deliveries) deliveries.add(delivery);
     }
-    return joint;
+    const lineages = claims.map((claim) => claim.lineage);
+    return new Claim([...holds], [...deliveries], {
+      insideHandler: claims.every((claim) => claim.insideHandler),
+      lineage: lineages.every((it) => it !== undefined) ? Lineage.join(lineages) : undefined,
+    });
+  }
+
+  /** The received messages that the value is known to be made from. */
+  get causes(): unknown[] {
+    return this.lineage ? this.holds.map((hold) => hold.message).filter(Boolean) : NONE;
   }
 
   /** A second claim on the same messages, which can end on its own. */
@@ -62,13 +76,16 @@ export class Claim {
     return this.deliveries.some((it) => !it.settled);
   }
 
+  /** Whether all of its deliveries are going to be parked or requeued, whatever this work does. */
+  get isGivenUp(): boolean {
+    const { deliveries } = this;
+    return deliveries.length > 0 &&
+      deliveries.every((it) => it.outcome && it.outcome.type !== "acked");
+  }
+
   /** Adds the value to its windows' `handling` count (1), or takes it off again (-1). */
   countAsHandling(change: 1 | -1): this {
-    for (const { window, places } of this.holds) {
-      window.handling += change * places;
-      // A publisher may still retain the hold, but the handler is free for the next message.
-      if (change < 0) window.check();
-    }
+    for (const { window, places } of this.holds) window.countHandling(change * places);
     return this;
   }
 

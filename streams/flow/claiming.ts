@@ -3,6 +3,7 @@ import { includesAll, NONE, union } from "../support/values.ts";
 import { deliveriesIn } from "./carried.ts";
 import { Claim } from "./claim.ts";
 import { currentEmission, Emission, enclosingClaim } from "./emission.ts";
+import { Lineage } from "./lineage.ts";
 import type { Link } from "./link.ts";
 import { Settlement } from "./settlement.ts";
 import type { Hold } from "./window.ts";
@@ -10,13 +11,9 @@ import type { Hold } from "./window.ts";
 /** Emits a source's value into the pipeline that begins at `first`. */
 export function emit(first: Link, value: unknown, hold: Hold): void {
   const deliveries = hold instanceof Settlement ? hold.asArray : NONE;
-  const claim = new Claim(deliveries.length > 0 ? deliveries : [hold], deliveries);
-  claim.idPath = ".";
-  const emission = new Emission(first, claim);
-  if (hold instanceof Settlement) {
-    hold.ends = emission.ends;
-    if (!emission.ends.some((end) => end.isStage)) hold.window.bypassesHandlers = true;
-  }
+  const holds = deliveries.length > 0 ? deliveries : [hold];
+  const emission = new Emission(first, new Claim(holds, deliveries, { lineage: Lineage.SOURCE }));
+  if (hold instanceof Settlement) hold.noteEmitted(emission.ends);
   emission.emitFromSource(value);
 }
 
@@ -32,15 +29,15 @@ export function claimAt(link: Link, value: unknown): Claim {
   const holds = union(outer.holds, inValue);
   // If a batch's result is one of its deliveries, a later failure concerns only that delivery.
   const narrower = inValue.length > 0 && holds.length === outer.holds.length;
-  const claim = new Claim(holds, narrower ? inValue : union(outer.deliveries, inValue));
-  claim.toAcknowledge = inValue;
-  claim.insideHandler = outer.insideHandler;
-  claim.idPath = outer.idPath &&
-    `${outer.idPath}/${emission.resultIndex ?? ""}.${emission.arrivals}`;
-  for (const delivery of inValue) delivery.claimed = true;
+  const claim = new Claim(holds, narrower ? inValue : union(outer.deliveries, inValue), {
+    toAcknowledge: inValue,
+    insideHandler: outer.insideHandler,
+    lineage: outer.lineage?.atStage(emission.result, emission.arrivals),
+  });
+  for (const delivery of inValue) delivery.noteStage();
   // This stage is inside a mergeMap(), as after groupBy(), so more like it may be yet to come.
   if (link.isStage && !emission.ends.includes(link)) {
-    for (const { window } of holds) window.bypassesHandlers = true;
+    for (const { window } of holds) window.noteBypass();
   }
   return claim;
 }
@@ -50,10 +47,8 @@ function claimInOtherPipeline(inValue: Settlement[]): Claim {
   const outer = enclosingClaim();
   const insideHandler = inValue.some((it) => outer?.deliveries.includes(it)) &&
     (!currentEmission() || outer!.insideHandler);
-  const claim = new Claim(holdsFor(inValue), insideHandler ? inValue : NONE);
-  claim.insideHandler = insideHandler;
-  if (insideHandler) claim.idPath = inValue[0].nextIdPath();
-  return claim;
+  if (!insideHandler) return new Claim(holdsFor(inValue));
+  return new Claim(holdsFor(inValue), inValue, { insideHandler, lineage: inValue[0].reappear() });
 }
 
 /**
@@ -64,9 +59,10 @@ function claimInOtherPipeline(inValue: Settlement[]): Claim {
 export function claimForPublish(value: unknown, { parks = false } = {}): Claim {
   const inValue = deliveriesIn(value);
   const atStake = inValue.length > 0 ? inValue : enclosingClaim()?.deliveries;
-  const claim = new Claim(holdsFor(inValue), parks ? atStake : NONE);
-  if (inValue.length > 0 && !inValue[0].claimed) claim.idPath = inValue[0].nextIdPath();
-  return claim;
+  const lineage = inValue.length > 0 && !inValue[0].reachedStage
+    ? inValue[0].reappear()
+    : undefined;
+  return new Claim(holdsFor(inValue), parks ? atStake : NONE, { lineage });
 }
 
 function holdsFor(inValue: Settlement[]): Hold[] {

@@ -3,13 +3,15 @@
 // An Emission is one synchronous call of subscriber.next(), from a source or a stage. Every link
 // that the value passes reports to it, so afterwards it knows whether the value reached an end, or
 // which stock operator dropped, replaced or kept it.
-import { includesAll, NONE } from "../support/values.ts";
+import { includesAll, isThenable, NONE } from "../support/values.ts";
 import { canReach, deliveriesIn } from "./carried.ts";
 import { Claim } from "./claim.ts";
 import { currentCall } from "./handler_call.ts";
+import { Lineage, type ResultPlace } from "./lineage.ts";
 import type { Link } from "./link.ts";
 import type { Settlement } from "./settlement.ts";
-import { type Cause, raiseUntracked } from "./untracked.ts";
+import { holdsWork, isWork } from "./unfinished.ts";
+import { type Mistake, raiseUntracked } from "./untracked.ts";
 
 /** Gives a value to a link's Subscriber. */
 type Deliver = (value: unknown) => void;
@@ -50,10 +52,12 @@ export class Emission {
   #value: unknown;
   /** Rises whenever the value gets further, so a link that leaves it unchanged stopped the value. */
   #steps = 0;
-  #mistake: Cause | undefined;
+  /** The value that it began with. */
+  #original: unknown;
+  #mistake: Mistake | undefined;
 
-  /** `resultIndex` numbers the results of one handler call. It is undefined for a source's own values. */
-  constructor(readonly first: Link, readonly claim: Claim, readonly resultIndex?: string) {
+  /** `result` is given if the value is a handler's result, and not a source's own. */
+  constructor(readonly first: Link, readonly claim: Claim, readonly result?: ResultPlace) {
     this.ends = first.ends();
   }
 
@@ -82,7 +86,7 @@ export class Emission {
     if (this.thrown) return void claim.copy().fail({ error: this.thrown.error, attempts: 1 });
     const missed = this.#mistake || this.arrivals === 0;
     // A handler that returns nothing has ended the work, unless another stage follows.
-    if (missed && (value !== undefined || first.hasStage)) {
+    if (missed && (value !== undefined || first.hasStage || this.#mistake === "neverRun")) {
       claim.copy().requeue(false);
       this.#mistake ??= "dropped";
       return this.#raiseMistake();
@@ -93,18 +97,31 @@ export class Emission {
   /** For `consume().forEach(async …)`, where the callback calls `ack()` and nothing else would settle. */
   parkOnRejection(work: PromiseLike<unknown>): void {
     const { deliveries, insideHandler } = this.claim;
-    if (this.resultIndex !== undefined || insideHandler) return;
+    if (this.result || insideHandler) return;
     work.then(undefined, (error) => deliveries.forEach((it) => it.fail({ error, attempts: 1 })));
   }
 
   /** Whether the stage at `link` is getting this emission's value, and not one from elsewhere. */
   feeds(link: Link): boolean {
-    return !!this.#link?.callsObserver || link.leadsTo(this.ends);
+    const callsObserver = !!this.#link && !this.#link.isStage && this.#link.kind !== "operator";
+    return callsObserver || link.leadsTo(this.ends);
   }
 
   /** Whether `link` gets a message just as its source made it. */
   isStraightFromSource(link: Link): boolean {
-    return link === this.first && this.claim.idPath === "." && !!this.claim.holds[0].message;
+    const { lineage, holds } = this.claim;
+    return link === this.first && lineage === Lineage.SOURCE && !!holds[0].message;
+  }
+
+  noteThrow(error: unknown): void {
+    this.thrown ??= { error };
+  }
+
+  /** Notes what a callback got and what it returned, either of which may be unfinished work. */
+  noteReturn(given: unknown, returned: unknown): void {
+    if (isThenable(given)) (this.promises ??= []).push(given);
+    if (isThenable(returned)) (this.promises ??= []).push(returned);
+    else if (this.result && isWork(returned)) this.#mistake = "neverRun";
   }
 
   /** Notes that a stage or a callback has taken the value. */
@@ -121,9 +138,9 @@ export class Emission {
    * 3. It is neither, as when a `timer` fires. It is just passed on.
    */
   static passThrough(link: Link, value: unknown, deliver: Deliver): void {
-    link.received++;
+    link.countValue();
     const onRoute = current && link.leadsTo(current.ends) ? current : undefined;
-    const unchanged = onRoute && (value === onRoute.#value || onRoute.resultIndex !== undefined);
+    const unchanged = onRoute && (value === onRoute.#value || onRoute.result);
     const deliveries = unchanged ? NONE : reappearingIn(value, link);
     if (deliveries.length === 0) {
       return onRoute ? onRoute.#visit(link, value, deliver) : deliver(value);
@@ -134,9 +151,8 @@ export class Emission {
 
   /** An operator such as delay() or bufferTime() has let go of deliveries, which travel on from `link`. */
   static #resume(link: Link, value: unknown, deliver: Deliver, deliveries: Settlement[]): void {
-    const claim = new Claim(deliveries, deliveries);
-    claim.idPath = deliveries[0].nextIdPath();
-    for (const delivery of deliveries) delivery.isInBuffer = undefined;
+    const claim = new Claim(deliveries, deliveries, { lineage: deliveries[0].reappear() });
+    for (const delivery of deliveries) delivery.noteKept(undefined);
     const emission = new Emission(link, claim);
     emission.emitFromSource(value, () => emission.#visit(link, value, deliver));
   }
@@ -144,7 +160,7 @@ export class Emission {
   #run(value: unknown, deliver?: Deliver): void {
     const outer = current;
     current = this;
-    this.#value = value;
+    this.#value = this.#original = value;
     try {
       if (deliver) deliver(value);
       else this.first.subscriber.next(value);
@@ -161,6 +177,10 @@ export class Emission {
       this.#mistake = "replaced";
       return;
     }
+    if (this.#missesStage(link)) {
+      this.#mistake = "branchLeft";
+      return;
+    }
     if (link.closed) return;
     this.#link = link;
     this.#value = value;
@@ -172,29 +192,27 @@ export class Emission {
     this.#value = previousValue;
   }
 
+  /** Whether a branch that has a stage has left, before this value came or on its way there. */
+  #missesStage(link: Link): boolean {
+    const hasLeft = link.closed ? link.hasStage && this.#isInBranch(link) : link.lacksStage?.();
+    return !!hasLeft && this.claim.canPark && !this.claim.insideHandler;
+  }
+
   #visitCallback(link: Link, value: unknown, deliver: Deliver): void {
-    if (this.resultIndex === undefined) {
-      this.claim.deliveries.forEach((it) => it.reachedCallback = true);
+    const { arrivals, claim, result } = this;
+    if (!result) { for (const delivery of claim.deliveries) delivery.noteCallback(link); }
+    // map(save) can make an Observable of a handler's result. A promise is waited for.
+    else if (value !== this.#original && !isThenable(value) && holdsWork(value)) {
+      this.#mistake = "neverRun";
     }
-    const { arrivals } = this;
     deliver(value);
-    if (!link.hidesEnd || (link.unsubscribeMeansDone && link.closed)) this.arrive();
-    else if (this.arrivals === arrivals && this.resultIndex !== undefined) {
-      this.#mistake = "hiddenEnd";
-    }
+    if (link.kind === "observer" || (link.kind === "firstValue" && link.closed)) this.arrive();
+    else if (this.arrivals === arrivals && result) this.#mistake = "hiddenEnd";
   }
 
   #visitOperator(link: Link, next: Link[], value: unknown, deliver: Deliver): void {
-    // Once a branch with a stage has failed, the others must not go on acknowledging without it.
-    const failure = next.find((it) => it.closed && it.hasStage)?.failure;
-    if (failure && this.claim.canPark) {
-      this.#mistake = "dropped";
-      return outsideEmission(() => link.subscriber.error(failure.error));
-    }
     const steps = this.#steps;
-    const { inputs } = next[0];
-    deliver(value);
-    link.hasInnerSubscriptions ||= next[0].inputs > inputs;
+    link.feedOperator(next[0], deliver, value);
     if (this.#steps !== steps || this.thrown || !this.claim.canPark) return;
     if (link.mayEmitLater() && !link.closed) this.#keptBy(link, next[0]);
     // filter(), or takeWhile() as it ends. In a branch that is fine, since another may take it.
@@ -207,12 +225,9 @@ export class Emission {
    * `bufferCount(9), handle(f)`, where the prefetch must grow and a stall is reported later.
    */
   #keptBy(link: Link, output: Link): void {
-    if (this.resultIndex !== undefined) this.#mistake = "keptResult";
+    if (this.result) this.#mistake = "keptResult";
     else if (this.#isInBranch(link)) this.#mistake = "keptInBranch";
-    else if (!link.hasInnerSubscriptions) {
-      const { received } = output;
-      for (const it of this.claim.deliveries) it.isInBuffer = () => output.received === received;
-    }
+    else this.claim.deliveries.forEach((it) => it.noteKept(output, !link.hasInnerSubscriptions));
   }
 
   /** Whether a map() has just emitted `value` to `link`, in place of a delivery that is then lost. */
@@ -221,7 +236,7 @@ export class Emission {
     if (!operator || operator.mayEmitLater() || !operator.next().includes(link)) return false;
     const deliveries = this.#unclaimed();
     if (deliveries.length === 0 || this.#isInBranch(link)) return false;
-    if (this.ends.every((end) => end.isAcknowledge)) return false;
+    if (this.ends.every((end) => end.kind === "acknowledge")) return false;
     return !canReach(value, deliveries) && canReach(this.#value, deliveries);
   }
 
@@ -231,13 +246,13 @@ export class Emission {
 
   /** The deliveries that only the rest of this pipeline can still acknowledge. */
   #unclaimed(): Settlement[] {
-    return this.claim.deliveries.filter((it) => !it.outcome && !it.claimed && !it.reachedCallback);
+    return this.claim.deliveries.filter((it) => it.isUnclaimed);
   }
 
   #raiseMistake(): void {
     const { first } = this;
-    const cause = this.#mistake;
-    if (cause && !first.closed) outsideEmission(() => raiseUntracked(first, cause));
+    const mistake = this.#mistake;
+    if (mistake && !first.closed) outsideEmission(() => raiseUntracked(first, mistake));
   }
 }
 
@@ -250,9 +265,5 @@ function reappearingIn(value: unknown, link: Link): Settlement[] {
   const all = deliveriesIn(value);
   if (all.length === 0) return NONE;
   if (includesAll(enclosingClaim()?.holds ?? NONE, all)) return NONE;
-  return all.filter(({ settled, ends, reachedCallback }) => {
-    if (settled) return false;
-    // A pipeline that ends in a callback may hand its deliveries on, as to of(m).pipe(handle(f)).
-    return !ends || link.leadsTo(ends) || (reachedCallback && !ends.some((end) => end.isStage));
-  });
+  return all.filter((delivery) => delivery.belongsAt(link));
 }

@@ -10,6 +10,14 @@ export class HandlerCall {
   /** `claim` is the claim on the handler's input. It is undefined once the call has ended. */
   constructor(public claim: Claim | undefined) {}
 
+  noteCutShort(): void {
+    this.cutShort = true;
+  }
+
+  end(): void {
+    this.claim = undefined;
+  }
+
   run<T>(code: () => T): T {
     return storage.run(this, code);
   }

@@ -7,35 +7,96 @@
 import type { Subscriber } from "../support/rx.ts";
 import { NONE } from "../support/values.ts";
 
-export class Link {
+/** What is known of a `handle()`, `handleBatch()` or `handleLatest()`. */
+export interface HandlerStatus {
+  /** How many values it takes to keep it busy. */
+  readonly slots: number;
+  /** How many values it could use now. With `by`, that is more than its slots. */
+  readonly capacity: number;
+  /** Whether it promises to handle any values in their order. */
+  readonly keepsOrder: boolean;
+  readonly state: "running" | "stalled" | "paused";
+}
+
+/**
+ * What a link's Subscriber belongs to:
+ *
+ * - `"operator"`: a stock operator, which emits to the next Subscriber.
+ * - `"stage"`: a Warren stage, which takes over the values that reach it.
+ * - `"acknowledge"`: the stage `acknowledge()`, which needs no `Delivery` in its value.
+ * - `"observer"`: a callback or a Subject, whose code may hand the value to any stage.
+ * - `"unknownObserver"`: one that may be an operator's, so that the true end is out of sight.
+ * - `"firstValue"`: the same, but if it unsubscribes on a value, as `firstValueFrom` does, that
+ *   value has arrived.
+ */
+export type LinkKind =
+  | "operator"
+  | "stage"
+  | "acknowledge"
+  | "observer"
+  | "unknownObserver"
+  | "firstValue";
+
+export interface LinkTraits {
+  kind: LinkKind;
   /** The links that it passes values to. For a stage, that is where its results go. */
-  next: () => Link[] = () => NONE;
+  next(): Link[];
   /** Whether it can emit a value later, as `delay` can. `map` and `filter` answer at once or never. */
-  mayEmitLater: () => boolean = () => true;
-  /** Whether it is the input of a Warren stage, which takes over the values that reach it. */
-  isStage = false;
-  /** Whether it is the input of `acknowledge()`, which needs no `Delivery` in its value. */
-  isAcknowledge = false;
-  /** Whether it calls an Observer, whose code may hand the value to any stage. */
-  callsObserver = false;
-  /** Whether that Observer may belong to an operator, so that the true end is out of sight. */
-  hidesEnd = false;
-  /** Whether unsubscribing on a value, as `firstValueFrom` does, counts as that value's arrival. */
-  unsubscribeMeansDone = false;
-  /** Whether it has subscribed to something for a value, as `concatMap` does and `bufferCount` doesn't. */
-  hasInnerSubscriptions = false;
-  /** How many links have been made that lead straight to it. */
-  inputs = 0;
-  /** How many values it has got. */
-  received = 0;
-  /** The error that ended the stream here, if this is an end. */
-  endedWith: { error: unknown } | undefined;
-  /** Whether it is the last link of a pipeline that has had an `UNTRACKED` error. */
-  hadUntrackedError = false;
+  mayEmitLater?(): boolean;
+  /** If it has branches, whether one that had a stage has left. */
+  lacksStage?(): boolean;
+  /** The handler that it is the input of. */
+  handler?: HandlerStatus;
+}
+
+export class Link {
+  readonly kind: LinkKind;
+  readonly isStage: boolean;
+  readonly next: () => Link[];
+  readonly mayEmitLater: () => boolean;
+  readonly lacksStage: (() => boolean) | undefined;
+  readonly handler: HandlerStatus | undefined;
+  #inputs = 0;
+  #hasInnerSubscriptions = false;
+  #received = 0;
+  #error: { error: unknown; endedStream: boolean } | undefined;
   #itself = [this];
   #walking = false;
 
-  constructor(readonly subscriber: Subscriber<unknown>) {}
+  constructor(readonly subscriber: Subscriber<unknown>, traits: LinkTraits) {
+    this.kind = traits.kind;
+    this.isStage = traits.kind === "stage" || traits.kind === "acknowledge";
+    this.next = traits.next;
+    this.mayEmitLater = traits.mayEmitLater ?? (() => true);
+    this.lacksStage = traits.lacksStage;
+    this.handler = traits.handler;
+    if (traits.kind === "operator") this.next()[0].#inputs++;
+  }
+
+  /** How many values it has got. */
+  get received(): number {
+    return this.#received;
+  }
+
+  countValue(): void {
+    this.#received++;
+  }
+
+  /** Whether it has subscribed to something for a value, as `concatMap` does and `bufferCount` doesn't. */
+  get hasInnerSubscriptions(): boolean {
+    return this.#hasInnerSubscriptions;
+  }
+
+  /** Gives a value to an operator, and sees whether that connects anything new to its `output`. */
+  feedOperator(output: Link, deliver: (value: unknown) => void, value: unknown): void {
+    const inputs = output.#inputs;
+    deliver(value);
+    this.#hasInnerSubscriptions ||= output.#inputs > inputs;
+  }
+
+  noteError(error: unknown): void {
+    if (!this.closed) this.#error = { error, endedStream: this.ends()[0] === this };
+  }
 
   get closed(): boolean {
     return this.subscriber.closed;
@@ -78,29 +139,11 @@ export class Link {
 
   /** The error that ended the stream here or further on. */
   get failure(): { error: unknown } | undefined {
-    return this.downstream().find((link) => link.endedWith)?.endedWith;
-  }
-}
-
-/** The subscribers that one subscription of an operator emits to. `share()` has several. */
-export class Branches {
-  /** Whether an Observer has been taken to emit to them. */
-  inUse = false;
-  #links: Link[] = [];
-
-  add(link: Link): this {
-    this.#links = [...this.#links.filter((it) => !it.closed), link];
-    return this;
+    return this.downstream().map((link) => link.#error).find((it) => it?.endedStream);
   }
 
-  /**
-   * The branches that are open or have failed. If all have unsubscribed, as they can with `shareReplay`,
-   * the closed links stay. With none, the operator would look like a final callback, and what it gets
-   * would be acknowledged.
-   */
-  readonly links = (): Link[] => {
-    if (!this.#links.some((link) => link.closed)) return this.#links;
-    const remaining = this.#links.filter((link) => !link.closed || link.failure);
-    return remaining.length > 0 ? this.#links = remaining : this.#links;
-  };
+  /** Whether there has been an error here or further on, even one that `retry` or `catchError` took. */
+  get hadError(): boolean {
+    return this.downstream().some((link) => link.#error);
+  }
 }

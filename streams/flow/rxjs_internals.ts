@@ -1,12 +1,13 @@
 // Everything that reads RxJS's internals. It makes a Link of each Subscriber, and has that one
 // Subscriber's `next` and `error` report to the current Emission.
 //
-// A Subscriber that isn't built as expected becomes a link that hides its end. Nothing is seen to
+// A Subscriber that isn't built as expected becomes an "unknownObserver". Nothing is seen to
 // arrive there, so the pipeline fails with UNTRACKED, and no message is acknowledged.
 import { isObservable, type Observable, type Observer, Subscriber } from "../support/rx.ts";
-import { isThenable, NONE } from "../support/values.ts";
+import { NONE } from "../support/values.ts";
+import { Branches } from "./branches.ts";
 import { currentEmission, Emission } from "./emission.ts";
-import { Branches, Link } from "./link.ts";
+import { Link, type LinkTraits } from "./link.ts";
 
 const LINK = Symbol("link");
 
@@ -50,26 +51,21 @@ export function isSubscriber(value: unknown): value is Subscriber<unknown> {
 export function linkOf(subscriber: Observer<never>, given?: "callbacks" | "subscriber"): Link {
   const internals = subscriber as Internals;
   if (internals[LINK]) return internals[LINK];
-  const link = watch(internals);
   const { destination } = internals;
-  if (isSubscriber(destination)) {
-    const next = [linkOf(destination)];
-    next[0].inputs++;
-    link.next = () => next;
-    link.mayEmitLater = () => internals._complete !== Object.getPrototypeOf(internals)._complete;
-  } else {
-    describeObserver(link, internals, given);
-  }
-  return link;
+  if (!isSubscriber(destination)) return linkOfObserver(internals, given);
+  const next = [linkOf(destination)];
+  const mayEmitLater = () => internals._complete !== Object.getPrototypeOf(internals)._complete;
+  return watch(internals, { kind: "operator", next: () => next, mayEmitLater });
 }
 
 /** Makes `subscriber` the input of a stage whose results go to `output`. */
-export function stageLink(subscriber: Observer<never>, output?: Link): Link {
-  const link = watch(subscriber as Internals);
+export function stageLink(
+  subscriber: Observer<never>,
+  output?: Link,
+  traits?: Partial<LinkTraits>,
+): Link {
   const next = output ? [output] : NONE;
-  link.isStage = true;
-  link.next = () => next;
-  return link;
+  return watch(subscriber as Internals, { kind: "stage", next: () => next, ...traits });
 }
 
 const stagesByRoot = new WeakMap<object, Branches>();
@@ -86,8 +82,8 @@ export function subscribeLink(source: Observable<unknown>, link: Link): void {
   onBehalfOf(branches, () => source.subscribe(link.subscriber));
 }
 
-function watch(subscriber: Internals): Link {
-  const link = subscriber[LINK] = new Link(subscriber as unknown as Subscriber<unknown>);
+function watch(subscriber: Internals, traits: LinkTraits): Link {
+  const link = subscriber[LINK] = new Link(subscriber as unknown as Subscriber<unknown>, traits);
   const [next, error, add] = [subscriber.next.bind(subscriber), subscriber.error, subscriber.add];
   subscriber.next = (value) => {
     // A value can come while an operator is subscribing. What it sets off isn't that operator's.
@@ -96,8 +92,8 @@ function watch(subscriber: Internals): Link {
   };
   subscriber.error = (thrown) => {
     const emission = currentEmission();
-    if (emission && link.leadsTo(emission.ends)) emission.thrown ??= { error: thrown };
-    if (!link.closed && link.ends()[0] === link) link.endedWith = { error: thrown };
+    if (emission && link.leadsTo(emission.ends)) emission.noteThrow(thrown);
+    link.noteError(thrown);
     error.call(subscriber, thrown);
   };
   // An operator's Subscriber adds itself to its destination, so this finds the links upstream.
@@ -111,30 +107,43 @@ function watch(subscriber: Internals): Link {
 }
 
 /** Works out what follows a Subscriber that calls an Observer, and not another Subscriber. */
-function describeObserver(link: Link, subscriber: Internals, given: string | undefined): void {
+function linkOfObserver(subscriber: Internals, given: string | undefined): Link {
   const { destination } = subscriber;
   const observer = destination?.partialObserver ?? destination;
-  link.callsObserver = true;
-  if (isObservable(observer)) {
-    // A Subject, as in connect() or subscribe(subject).
-    const subject = observer as { observers?: Observer<never>[] | null };
-    link.next = () => subject.observers?.map((it) => linkOf(it)) ?? NONE;
-  } else if (!destination?.partialObserver) {
-    link.hidesEnd = true;
-  } else if (subscribingFor) {
-    // share(), or an operator that is written as new Observable((out) => source.subscribe({ … })).
-    subscribingFor.inUse = true;
-    link.next = subscribingFor.links;
-    watchCallback(link, destination);
-  } else {
-    // After merge(), such an operator returns this Subscriber as its teardown, so `_parentage` is the
-    // Subscriber that it emits to.
-    link.next = () => isSubscriber(subscriber._parentage) ? [linkOf(subscriber._parentage)] : NONE;
-    // share() and RxJS's own forEach() look like any Observer that has a `complete`.
-    link.hidesEnd = given !== "callbacks" && !!destination.partialObserver.complete;
-    link.unsubscribeMeansDone = given === "subscriber";
-    watchCallback(link, destination);
+  if (isObservable(observer)) return watch(subscriber, subjectTraits(observer));
+  if (!destination?.partialObserver) {
+    return watch(subscriber, { kind: "unknownObserver", next: () => NONE });
   }
+  // share(), or an operator that is written as new Observable((out) => source.subscribe({ … })).
+  subscribingFor?.use();
+  const traits: LinkTraits = subscribingFor
+    ? { kind: "observer", next: subscribingFor.links, lacksStage: subscribingFor.lacksStage }
+    : callbackTraits(subscriber, given);
+  const link = watch(subscriber, traits);
+  watchCallback(link, destination);
+  return link;
+}
+
+/** For a Subject, as in connect() or subscribe(subject). */
+function subjectTraits(subject: object): LinkTraits {
+  const branches = new Branches();
+  const next = () => (subject as { observers?: Observer<never>[] }).observers?.map(toLink) ?? NONE;
+  const toLink = (observer: Observer<never>) => linkOf(observer);
+  const lacksStage = () => {
+    for (const link of next()) branches.add(link);
+    return branches.lacksStage();
+  };
+  return { kind: "observer", next, lacksStage };
+}
+
+function callbackTraits(subscriber: Internals, given: string | undefined): LinkTraits {
+  // After merge(), an operator returns this Subscriber as its teardown, so `_parentage` is the
+  // Subscriber that it emits to.
+  const next = () => isSubscriber(subscriber._parentage) ? [linkOf(subscriber._parentage)] : NONE;
+  // share() and RxJS's own forEach() look like any Observer that has a `complete`.
+  const isKnown = given === "callbacks" || !subscriber.destination!.partialObserver!.complete;
+  if (isKnown) return { kind: "observer", next };
+  return { kind: given === "subscriber" ? "firstValue" : "unknownObserver", next };
 }
 
 /** RxJS hides from a source what a callback throws or returns, so this notes it on the emission. */
@@ -144,11 +153,9 @@ function watchCallback(link: Link, wrapper: NonNullable<Internals["destination"]
     const emission = currentEmission();
     if (!emission || !link.leadsTo(emission.ends)) return observer.next?.(value);
     try {
-      const returned: unknown = observer.next?.(value);
-      if (isThenable(value)) (emission.promises ??= []).push(value);
-      if (isThenable(returned)) (emission.promises ??= []).push(returned);
+      emission.noteReturn(value, observer.next?.(value));
     } catch (error) {
-      emission.thrown ??= { error };
+      emission.noteThrow(error);
       throw error;
     }
   };

@@ -4,6 +4,7 @@
 // a branch that succeeds can't hide one that failed. The broker is told at the last release.
 // A delivery that has no outcome by then is "undecided": it waits for ack(), or in a stock operator.
 import { messageOf } from "../support/errors.ts";
+import { Lineage } from "./lineage.ts";
 import type { Link } from "./link.ts";
 import { Hold, type PrefetchWindow } from "./window.ts";
 
@@ -48,21 +49,33 @@ export class Settlement extends Hold {
   error: unknown;
   /** Whether the program called `requeue()`. */
   requeuedByHand = false;
-  /** The ends of the pipeline that it was emitted into. A `testDelivery` has none. */
-  ends: Link[] | undefined;
+  /** The number of the latest attempt that a handler has begun on it, or 0. */
+  attempt = 0;
+  /** Whether its handler has `attempts: Infinity` for its error, and so is waiting out an outage. */
+  retriesForever = false;
   /** Whether a stage has taken it, and so will give it an outcome. */
-  claimed = false;
+  reachedStage = false;
   /** Whether a callback of the program's has got it, and so may call `ack()`. */
-  reachedCallback = false;
-  /** While an operator such as `bufferCount` keeps it, tells whether that has yet to emit. */
-  isInBuffer: (() => boolean) | undefined;
-  /** Called when it gets an outcome, which lets `for await` release it at once. */
-  onOutcome: (() => void) | undefined;
+  #reachedCallback = false;
+  /** The ends of the pipeline that it was emitted into. A `testDelivery` has none. */
+  #ends: Link[] | undefined;
+  /** The callback that has it, or the link that the operator which keeps it would emit it to. */
+  #keptFor: Link | undefined;
+  /** If that operator is a buffer, how many values the link had got by then. */
+  #bufferedAfter = -1;
+  #outcomeListener: (() => void) | undefined;
   #reappearances = 0;
+  declare readonly message: unknown;
 
   /** `round` is how often `retryLater` has postponed the message already. */
-  constructor(window: PrefetchWindow, readonly source: DeliverySource, readonly round = 0) {
+  constructor(
+    window: PrefetchWindow,
+    readonly source: DeliverySource,
+    readonly round: number,
+    makeDelivery: (settlement: Settlement) => unknown,
+  ) {
     super(window);
+    this.message = makeDelivery(this);
   }
 
   /** Whether work on it is pointless, because the broker will deliver it again. */
@@ -70,9 +83,65 @@ export class Settlement extends Hold {
     return !this.settled && this.source.lost;
   }
 
-  /** The `idPath` of a claim on it that is made outside its first emission. */
-  nextIdPath(): string {
-    return `#${this.#reappearances++}`;
+  /** Whether only the rest of its pipeline can still acknowledge it. */
+  get isUnclaimed(): boolean {
+    return !this.outcome && !this.reachedStage && !this.#reachedCallback;
+  }
+
+  /** Whether an operator such as `bufferCount` has kept it, and has emitted nothing since. */
+  get isInBuffer(): boolean {
+    return this.#keptFor?.received === this.#bufferedAfter;
+  }
+
+  /** Whether an error has ended the part of `pipeline` that has it, so that no `ack()` is likely. */
+  isStrandedIn(pipeline: Link): boolean {
+    return (this.#keptFor ?? pipeline).hadError;
+  }
+
+  /** Whether it is `link`'s to work on, if it turns up there outside its emission. */
+  belongsAt(link: Link): boolean {
+    const ends = this.#ends;
+    if (this.settled) return false;
+    // A pipeline that ends in a callback may hand its deliveries on, as to of(m).pipe(handle(f)).
+    return !ends || link.leadsTo(ends) || (this.#reachedCallback && !ends.some((it) => it.isStage));
+  }
+
+  noteEmitted(ends: Link[]): void {
+    this.#ends = ends;
+    if (!ends.some((end) => end.isStage)) this.window.noteBypass();
+  }
+
+  noteStage(): void {
+    this.reachedStage = true;
+  }
+
+  noteCallback(link: Link): void {
+    this.#reachedCallback = true;
+    this.noteKept(link);
+  }
+
+  /** An operator has kept it, and will emit it to `output`. Give none when the operator lets go. */
+  noteKept(output: Link | undefined, isBuffer = false): void {
+    this.#keptFor = output;
+    this.#bufferedAfter = isBuffer ? output!.received : -1;
+  }
+
+  noteAttempt(attempt: number): void {
+    this.attempt = attempt;
+  }
+
+  noteRetry(allowedAttempts: number): void {
+    this.retriesForever = allowedAttempts === Infinity;
+  }
+
+  /** Calls `listener` when it gets an outcome, which lets `for await` release it at once. */
+  onOutcome(listener: () => void): void {
+    this.#outcomeListener = listener;
+  }
+
+  /** The lineage of a claim on it that is made outside its first emission. */
+  reappear(): Lineage {
+    return Lineage.reappearance(this.#reappearances++);
   }
 
   acknowledge(): void {
@@ -82,6 +151,11 @@ export class Settlement extends Hold {
   /** Requeues it: the work wasn't done, through no fault of the message. */
   requeue(): void {
     this.decide(REQUEUED);
+  }
+
+  requeueByHand(): void {
+    this.requeuedByHand = true;
+    this.requeue();
   }
 
   fail({ error, attempts, retryLater }: Failure): void {
@@ -107,7 +181,7 @@ export class Settlement extends Hold {
     this.outcome = outcome;
     this.error = error;
     this.retain();
-    this.onOutcome?.();
+    this.#outcomeListener?.();
     this.release();
   }
 
@@ -118,7 +192,7 @@ export class Settlement extends Hold {
       this.source.settle(this, this.outcome);
     } else {
       this.source.undecided.add(this);
-      this.window.bypassesHandlers = true;
+      this.window.noteBypass();
     }
   }
 }

@@ -3,8 +3,8 @@
 import { isObservable, Observable, type OperatorFunction } from "../support/rx.ts";
 import type { Operator, Subscriber, Subscription } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
+import { Branches } from "./branches.ts";
 import { currentEmission } from "./emission.ts";
-import { Branches } from "./link.ts";
 import { isSubscriber, linkOf, onBehalfOf, subscriberFor } from "./rxjs_internals.ts";
 
 export class TrackedObservable<T> extends Observable<T> {
@@ -50,7 +50,7 @@ export class TrackedObservable<T> extends Observable<T> {
       const next = (value: T) => {
         try {
           const result = callback(value);
-          if (!isThenable(result)) return;
+          if (!isThenable(result)) return result;
           currentEmission()?.parkOnRejection(result);
           const ended: Promise<unknown> = Promise.resolve(result)
             .then(() => running.delete(ended), fail);
@@ -83,7 +83,7 @@ function applyOperator(
   if (!isObservable(output) || "connect" in output) return output;
   return new TrackedObservable((subscriber) => {
     const [earlier, link] = [latest, linkOf(subscriber)];
-    const own = latest = new Branches().add(link);
+    const own = latest = new Branches(earlier).add(link);
     onBehalfOf(own, () => output.subscribe(subscriber));
     // If the operator didn't subscribe again, as share() doesn't, this is a branch of the earlier.
     if (earlier?.inUse && !own.inUse) latest = earlier.add(link);

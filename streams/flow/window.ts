@@ -3,6 +3,7 @@
 import type { Report } from "../support/events.ts";
 import { Subject } from "../support/rx.ts";
 import { Watch } from "../support/time.ts";
+import type { HandlerStatus } from "./link.ts";
 
 /** The size of a window when Warren can't tell how many values the pipeline needs. */
 export const DEFAULT_WINDOW = 256;
@@ -10,19 +11,12 @@ export const DEFAULT_WINDOW = 256;
 /** With more holders than this, as after `mergeMap(() => range(1e6))`, a hold is no backpressure. */
 const MAX_HOLDERS = 1024;
 
-/** What a window knows of a `handle()`, `handleBatch()` or `handleLatest()` that gets its values. */
-export interface HandlerStatus {
-  /** How many values it could use now. */
-  readonly capacity: number;
-  readonly state: "running" | "stalled" | "paused";
-}
-
 /** The subscription that a window belongs to. The window of a `pull()` has none. */
 export interface Origin {
   name: string;
   report: Report;
-  /** Wraps one attempt of a handler on the given messages in a span. */
-  trace?(messages: unknown[], run: () => unknown): unknown;
+  /** Runs the bus's middleware around one attempt of a handler on the given messages. */
+  middleware?(messages: unknown[], attempt: () => Promise<unknown>): Promise<unknown>;
 }
 
 /**
@@ -42,15 +36,14 @@ export class PrefetchWindow extends Watch {
   handling = 0;
   /** Publishes that found `bufferBytes` full. No new work starts until they are confirmed. */
   overflows = 0;
-  /** Set once `capacity` is known to say too little, as with `ack()` by hand or behind `delay()`. */
+  /** Set once values go where `capacity` doesn't count them, as to `ack()` by hand or to `delay()`. */
   bypassesHandlers = false;
-  /** Whether `size` stays as it is. If not, the source emits only what the handlers can use. */
-  hasFixedSize = true;
   readonly handlers: Set<HandlerStatus> = new Set();
   /** Emits when `state` changes, and when the source loses its channel. */
   readonly interrupted: Subject<void> = new Subject();
 
-  constructor(public size: number, readonly origin?: Origin) {
+  /** Unless it `hasFixedSize`, its source emits only what the handlers can use. */
+  constructor(public size: number, readonly origin?: Origin, readonly hasFixedSize = true) {
     super();
   }
 
@@ -63,6 +56,31 @@ export class PrefetchWindow extends Watch {
 
   readonly hasRoom = (): boolean => this.taken < this.size && this.overflows === 0;
 
+  resize(size: number): void {
+    this.size = size;
+  }
+
+  noteBypass(): void {
+    this.bypassesHandlers = true;
+  }
+
+  /** Counts a hold in (1) or out (-1). */
+  countHold(change: 1 | -1, places: number): void {
+    this.holds += change;
+    this.taken += change * places;
+  }
+
+  countHandling(change: number): void {
+    this.handling += change;
+    // A publisher may still retain the hold, but the handler is free for the next message.
+    if (change < 0) this.check();
+  }
+
+  countOverflow(change: 1 | -1): void {
+    this.overflows += change;
+    this.check();
+  }
+
   /** Has the handlers check which of their values are still wanted. */
   interrupt(state: WindowState = this.state): void {
     if (this.state !== "closed") this.state = state;
@@ -73,13 +91,16 @@ export class PrefetchWindow extends Watch {
 
 /** One value's place in a window. */
 export class Hold {
-  /** The message that took the place, if the value came from the broker. */
-  message: unknown;
   holders = 0;
   /** The size of the unconfirmed publishes that were made from the value. */
   unconfirmedBytes = 0;
 
-  constructor(readonly window: PrefetchWindow, readonly places = 1) {}
+  /** `message` is the message that took the place, if the value came from the broker. */
+  constructor(readonly window: PrefetchWindow, readonly message?: unknown, readonly places = 1) {}
+
+  countUnconfirmed(bytes: number): void {
+    this.unconfirmedBytes += bytes;
+  }
 
   /** Whether retaining it slows the source down. */
   get slowsSource(): boolean {
@@ -87,15 +108,12 @@ export class Hold {
   }
 
   retain(): void {
-    if (this.holders++ > 0) return;
-    this.window.holds++;
-    this.window.taken += this.places;
+    if (this.holders++ === 0) this.window.countHold(1, this.places);
   }
 
   release(): void {
     if (--this.holders > 0) return;
-    this.window.holds--;
-    this.window.taken -= this.places;
+    this.window.countHold(-1, this.places);
     this.onFree();
     this.window.check();
   }

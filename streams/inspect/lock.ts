@@ -1,4 +1,4 @@
-// What one look has fetched is hidden from another, so looks at a queue take turns.
+// What one scan has fetched is hidden from another, so scans of a queue take turns.
 import { ownerOfParked } from "../amqp/declarations.ts";
 import { replyCode } from "../amqp/refusals.ts";
 import type { BusContext } from "../consume/context.ts";
@@ -9,10 +9,10 @@ import { backoffDelay, sleep } from "../support/time.ts";
 const MAX_WAIT = 60_000;
 const OPTIONS = { exclusive: true, durable: false, arguments: { "x-queue-type": "classic" } };
 
-/** Runs `work` when this bus's earlier looks at the queue are over. A parked queue is also locked. */
-export function takeTurn<T>(bus: BusContext, queue: string, work: () => Promise<T>): Promise<T> {
+/** Runs `work` when this bus's earlier scans of the queue are over. A parked queue is also locked. */
+export function exclusively<T>(bus: BusContext, queue: string, work: () => Promise<T>): Promise<T> {
   const owner = ownerOfParked(queue);
-  return bus.looks.run(queue, () => owner ? withLock(bus, `${owner}.#look`, work) : work());
+  return bus.scans.run(queue, () => owner ? withLock(bus, `${owner}.#look`, work) : work());
 }
 
 /**

@@ -4,7 +4,7 @@ import { asSent } from "../message/codec.ts";
 import { Message } from "../message/message.ts";
 import type { Destination } from "../publish/outgoing.ts";
 import { publish } from "../publish/send.ts";
-import { lookAt } from "./look.ts";
+import { scanQueue } from "./scan.ts";
 
 /** Options for `moveTo`. */
 export interface MoveOptions {
@@ -29,28 +29,32 @@ export function move(
 ): Promise<number> {
   // An exchange may route one message nowhere, and later ones must not get past that.
   const oneAtATime = mandatory && to.queue === undefined;
-  return lookAt(bus, from, async (look) => {
-    const options = { key, mandatory, signal: look.reader.signal };
+  return scanQueue(bus, from, async (scan) => {
+    const options = { key, mandatory, signal: scan.reader.signal };
     let moved = 0;
     let failure: { error: unknown } | undefined;
     const count = () => {
       moved++;
       // A throw must not keep a message whose copy is confirmed from being removed.
       try {
-        onProgress?.(moved, Math.min(look.depth, limit));
+        onProgress?.(moved, Math.min(scan.depth, limit));
       } catch (error) {
         failure ??= { error };
       }
     };
     while (moved < limit && !signal?.aborted) {
-      const batch = await look.nextBatch(oneAtATime ? 1 : limit - moved);
+      const batch = await scan.nextBatch(oneAtATime ? 1 : limit - moved);
       if (batch.length === 0) break;
       for (const raw of batch) {
         const value = new Message(undefined, { raw, codec: asSent });
-        const confirmed = publish(bus, { to, codec: undefined, value, options }, look.newHold());
-        look.removeAfter(raw, confirmed.then(count));
+        const confirmed = publish(
+          bus,
+          { to, codec: undefined, value, options },
+          scan.reader.newHold(),
+        );
+        scan.reader.removeAfter(raw, confirmed.then(count));
       }
-      await look.endBatch();
+      await scan.endBatch();
       if (failure) throw failure.error;
     }
     return moved;

@@ -9,16 +9,16 @@ import { newId } from "../publish/ids.ts";
 import { toQueue } from "../publish/outgoing.ts";
 import { hasCode, messageOf, quote, WarrenError } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
-import { type Look, lookAt } from "./look.ts";
+import { type QueueScan, scanQueue } from "./scan.ts";
 
 /** For how many milliseconds a listing waits to learn that it can publish. */
 const MAX_PUBLISH_WAIT = 5000;
 
-/** Runs `work` on a look at the parked queue of `owner`. Resolves with nothing if there is none. */
-export async function lookAtParked(
+/** Runs `work` on a scan of the parked queue of `owner`. Resolves with nothing if there is none. */
+export async function scanParked(
   bus: BusContext,
   owner: QueueSpec,
-  work: (look: Look) => Promise<void>,
+  work: (scan: QueueScan) => Promise<void>,
 ): Promise<void> {
   const spec = parkedSpec(owner.name);
   const isThere = await bus.consuming.run(async (session) => {
@@ -27,7 +27,7 @@ export async function lookAtParked(
     await bus.topology.restoreParked(session, await bus.topology.inspectQueue(session, owner));
     return false;
   });
-  if (isThere) await lookAt(bus, spec, work);
+  if (isThere) await scanQueue(bus, spec, work);
 }
 
 /** What `eachParked` is going to do. */
@@ -37,36 +37,39 @@ export interface ParkedOptions {
   limit?: number;
   /** Whether `visit` publishes the messages that it removes. */
   publishes?: boolean;
+  /** Stops it before the next batch. */
+  signal?: AbortSignal;
 }
 
 /** Shows each message to `visit`, oldest first, until that returns false. */
 export async function eachParked(
-  look: Look,
-  { keepsSome, limit = Infinity, publishes = false }: ParkedOptions,
+  scan: QueueScan,
+  { keepsSome, limit = Infinity, publishes = false, signal }: ParkedOptions,
   visit: (raw: RawMessage) => MaybePromise<boolean>,
 ): Promise<void> {
-  if (look.rotates) warnIfOverflowDrops(look.bus, look.queue);
-  if (look.rotates && (keepsSome || publishes) && look.depth > 0) {
-    await checkCanPublish(look, publishes ? undefined : MAX_PUBLISH_WAIT);
+  if (scan.alwaysRotates) warnIfOverflowDrops(scan.bus, scan.queue);
+  if (scan.alwaysRotates && (keepsSome || publishes) && scan.depth > 0) {
+    const patience = publishes ? [] : [AbortSignal.timeout(MAX_PUBLISH_WAIT)];
+    await checkCanPublish(scan, AbortSignal.any(patience.concat(signal ?? [])))
+      .catch((error) => signal?.aborted || Promise.reject(error));
   }
   for (let left = keepsSome ? Infinity : limit; left > 0;) {
-    const batch = await look.nextBatch(left);
+    const batch = signal?.aborted ? [] : await scan.nextBatch(left);
     // If no message is kept, nothing needs rotating, so the last batch's confirms could wait till now.
-    if (!keepsSome) await look.acknowledgeRemoved();
+    if (!keepsSome) await scan.acknowledgeRemoved();
     left = batch.length > 0 ? left - batch.length : 0;
     for (const raw of batch) {
       if (await visit(raw)) continue;
       left = 0;
       break;
     }
-    if (keepsSome || left === 0) await look.endBatch();
+    if (keepsSome || left === 0) await scan.endBatch();
   }
 }
 
 /** Rotating takes publishing, so this first sends empty messages to no queue, to see them confirmed. */
-async function checkCanPublish({ bus, queue }: Look, timeout?: number): Promise<void> {
+async function checkCanPublish({ bus, queue }: QueueScan, signal: AbortSignal): Promise<void> {
   const nowhere = { ...toQueue("", "nowhere", () => Promise.resolve()), skipsRoutingCheck: true };
-  const signal = timeout ? AbortSignal.timeout(timeout) : undefined;
   try {
     // An alarm blocks a connection only after it has published once.
     for (const key of [newId(), newId()]) {

@@ -4,7 +4,7 @@ import type { BusContext } from "../consume/context.ts";
 import { MAX_PREFETCH } from "../consume/sizing.ts";
 import { deathOf, type RawMessage } from "../message/raw.ts";
 import { quote, WarrenError } from "../support/errors.ts";
-import { type Look, lookAt } from "./look.ts";
+import { type QueueScan, scanQueue } from "./scan.ts";
 import { eachParked } from "./parked.ts";
 
 /** Below this delivery limit, a few looks would use up much of what a message's handlers need. */
@@ -16,30 +16,30 @@ export function peek(
   spec: QueueSpec,
   { limit, force }: { limit: number; force: boolean },
 ): Promise<RawMessage[]> {
-  return lookAt(bus, spec, async (look) => {
+  return scanQueue(bus, spec, async (scan) => {
     const shown: RawMessage[] = [];
-    if (look.rotates) {
-      await eachParked(look, { keepsSome: true }, (raw) => shown.push(raw) < limit);
+    if (scan.alwaysRotates) {
+      await eachParked(scan, { keepsSome: true }, (raw) => shown.push(raw) < limit);
       return shown;
     }
-    if (!force) refuseIfUnsafe(look);
-    const { queue, reader } = look;
+    if (!force) refuseIfUnsafe(scan);
+    const { queue, reader } = scan;
     // With no delivery limit, RabbitMQ 3 puts a basic.nack's message at the back of a quorum queue.
     // What one consumer had when its channel closed stays at the front.
     const hasNoLimit = deliveryLimitOf(queue, reader.connection) === Infinity;
-    if (mayBeQuorum(queue) && hasNoLimit && look.canConsume) {
-      return await look.consume(Math.min(limit, MAX_PREFETCH));
+    if (mayBeQuorum(queue) && hasNoLimit && scan.canConsume) {
+      return await scan.consume(Math.min(limit, MAX_PREFETCH));
     }
     let last: RawMessage | undefined;
-    while (shown.length < limit && (last = await look.next())) shown.push(last);
+    while (shown.length < limit && (last = await scan.next())) shown.push(last);
     // A quorum queue puts requeued messages behind those that were requeued before. Fetching all of
     // those too keeps the order.
-    while (mayBeQuorum(queue) && last && wasRequeued(last)) last = await look.next();
+    while (mayBeQuorum(queue) && last && wasRequeued(last)) last = await scan.next();
     return shown;
   });
 }
 
-function refuseIfUnsafe({ queue, reader }: Look): void {
+function refuseIfUnsafe({ queue, reader }: QueueScan): void {
   const limit = deliveryLimitOf(queue, reader.connection);
   if (!mayBeQuorum(queue) || (parksByItself(queue) && limit >= AMPLE_LIMIT)) return;
   const danger = parksByItself(queue)

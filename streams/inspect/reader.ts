@@ -4,21 +4,29 @@ import { type Channel, closing, type Connection } from "../amqp/connection.ts";
 import { untilRequeued } from "../amqp/counts.ts";
 import { ConsumerCommands } from "../amqp/internals.ts";
 import { type Declared, mayBeQuorum, notFound } from "../amqp/topology.ts";
+import { Hold, PrefetchWindow } from "../flow/window.ts";
 import type { RawMessage } from "../message/raw.ts";
-import { backoffDelay, within } from "../support/time.ts";
+import { backoffDelay, Watch, within } from "../support/time.ts";
 
 /** A quorum queue shuffles the requeues of a channel that is 32 commands ahead of it. */
 const REQUEUED_AT_ONCE = 16;
+
+/** Going on before a group is back would change the order, so this waits for up to about 10 s. */
+const REQUEUE_CHECKS = 60;
 
 export class QueueReader {
   /** The messages that have been fetched and not removed, in their order. */
   readonly unacked: Set<RawMessage> = new Set();
   /** How many other consumers the queue had when `consume` last found it empty. */
   otherConsumers = 0;
+  /** Whether any of the messages so far had a priority above 0. */
+  hasSeenPriority = false;
+  #removals: Promise<RawMessage>[] = [];
+  #window = new PrefetchWindow(Infinity);
   #commands: ConsumerCommands;
   #batcher = new AckBatcher();
   #arrived: RawMessage[] = [];
-  #onArrival = (): void => {};
+  #arrivals = new Watch();
   #closed = new AbortController();
 
   constructor(
@@ -29,7 +37,7 @@ export class QueueReader {
     this.#commands = new ConsumerCommands(channel, (raw) => {
       if (raw) this.#arrived.push(this.#track(raw));
       else this.#closed.abort(notFound("Queue", queue.name, "It was deleted."));
-      this.#onArrival();
+      this.#arrivals.check();
     });
     closing(channel).then((error) => this.#closed.abort(error ?? new Error("the channel closed")));
   }
@@ -48,11 +56,10 @@ export class QueueReader {
   /** Fetches `count` messages with a consumer, which is much faster, or fewer if the queue runs out. */
   async consume(count: number): Promise<RawMessage[]> {
     const { name } = this.queue;
-    const full = Promise.withResolvers<void>();
-    this.#onArrival = () => void (this.#arrived.length >= count && full.resolve());
+    const full = this.#arrivals.until(() => this.#arrived.length >= count);
     this.#commands.replace(name, count, {});
     for (let tries = 1; this.#arrived.length < count; tries++) {
-      await within(backoffDelay(tries, 2, 200), full.promise);
+      await within(backoffDelay(tries, 2, 200), full);
       this.signal.throwIfAborted();
       if (this.#arrived.length >= count) break;
       // A real answer counts this consumer, so one without consumers is made up.
@@ -67,9 +74,23 @@ export class QueueReader {
     return this.#arrived.splice(0);
   }
 
-  /** Marks messages as ones to leave the queue. `flush` acknowledges them. */
-  remove(messages: RawMessage[]): void {
-    this.#settle(messages, "ack");
+  /** The hold to publish one copy under. The outbox refuses a whole batch of bytes from one sender. */
+  newHold(): Hold {
+    return new Hold(this.#window);
+  }
+
+  /** Has a message leave the queue once `copied`, the confirm of its copy, is fulfilled. */
+  removeAfter(raw: RawMessage, copied: Promise<unknown>): void {
+    const removal = copied.then(() => raw);
+    removal.catch(() => {});
+    this.#removals.push(removal);
+  }
+
+  /** Waits for those confirms, and gives the errors of any that failed. `flush` acknowledges the rest. */
+  async untilRemoved(): Promise<unknown[]> {
+    const results = await Promise.allSettled(this.#removals.splice(0));
+    this.#settle(results.flatMap((it) => it.status === "fulfilled" ? [it.value] : []), "ack");
+    return results.flatMap((it) => it.status === "rejected" ? [it.reason] : []);
   }
 
   /**
@@ -90,7 +111,10 @@ export class QueueReader {
 
   async #requeue(closeChannel: () => Promise<void>): Promise<void> {
     const requeue = (consumers: number, leave: () => unknown) =>
-      untilRequeued(this.connection.shared, this.queue.name, consumers, leave);
+      untilRequeued(this.connection.shared, this.queue.name, leave, {
+        consumers,
+        checks: REQUEUE_CHECKS,
+      });
     // A quorum queue treats each basic.get as a consumer of its own, and a closing channel requeues
     // those in any order. So they are nacked first, in order.
     const fetched = [...this.unacked].filter((raw) => raw.fields.messageCount !== undefined);
@@ -105,6 +129,7 @@ export class QueueReader {
   #track(raw: RawMessage): RawMessage {
     this.#batcher.open(raw.fields.deliveryTag);
     this.unacked.add(raw);
+    this.hasSeenPriority ||= !!raw.properties.priority;
     return raw;
   }
 

@@ -1,3 +1,5 @@
+import { messageOf } from "../support/errors.ts";
+
 const MAX_DEPTH = 512;
 
 /** Marks messages. Unlike their private fields, it survives `{ ...message }`. */
@@ -8,7 +10,7 @@ const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
 /** `JSON.parse`, except that an integer too large for a number becomes a `bigint`. */
 export function parseJson(text: string): unknown {
   const value = JSON.parse(text);
-  if (!inspect(value, 0)) return value;
+  if (!check(value)) return value;
   // A reviver is ten times slower, so it runs only where digits were lost.
   return JSON.parse(text, (_key, item, context?: { source?: string }) => {
     const digits = typeof item === "number" && !Number.isSafeInteger(item) && context?.source;
@@ -18,12 +20,23 @@ export function parseJson(text: string): unknown {
 
 /** `JSON.stringify`, except that it writes a `bigint` and refuses what it would distort. */
 export function stringifyJson(value: unknown): string {
-  if (!inspect(value, 0)) return JSON.stringify(value);
+  if (!check(value)) return JSON.stringify(value);
   return JSON.stringify(value, (_, item) => typeof item === "bigint" ? rawJSON(`${item}`) : item);
 }
 
 /** Throws if JSON can't carry `value`. Tells whether it holds an integer too large for a number. */
-function inspect(value: unknown, depth: number): boolean {
+function check(value: unknown): boolean {
+  const path: (string | number)[] = [];
+  try {
+    return inspect(value, path);
+  } catch (error) {
+    if (path.length === 0 || path.length >= MAX_DEPTH) throw error;
+    throw new TypeError(`body.${path.join(".")}: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+/** If it throws, `path` is left with the keys that lead to the culprit. */
+function inspect(value: unknown, path: (string | number)[], depth = 0): boolean {
   if (typeof value === "string" || typeof value === "boolean" || value === null) return false;
   if (typeof value === "bigint") return true;
   if (typeof value === "number") {
@@ -35,20 +48,34 @@ function inspect(value: unknown, depth: number): boolean {
 
   let large = false;
   if (Array.isArray(value)) {
-    for (const item of value) large = inspect(item, depth + 1) || large;
+    for (let i = 0; i < value.length; i++) large = inspectField(value[i], i, path, depth) || large;
     return large;
   }
   const object = value as Record<string, unknown>;
   if (MESSAGE_MARK in object) throw new TypeError("it holds a Message; use the message's body");
   if (typeof object.toJSON === "function" && !ArrayBuffer.isView(object)) {
-    return inspect(object.toJSON() ?? undefined, depth + 1);
+    return inspect(object.toJSON() ?? undefined, path, depth + 1);
   }
   if (Object.getPrototypeOf(object) !== Object.prototype) {
     const kind = Object.prototype.toString.call(object).slice("[object ".length, -1);
     if (kind !== "Object") throw new TypeError(`JSON can't carry ${kind} values`);
   }
   for (const key in object) {
-    if (object[key] !== undefined) large = inspect(object[key], depth + 1) || large;
+    if (object[key] !== undefined) large = inspectField(object[key], key, path, depth) || large;
   }
   return large;
+}
+
+function inspectField(
+  value: unknown,
+  key: string | number,
+  path: (string | number)[],
+  depth: number,
+): boolean {
+  try {
+    return inspect(value, path, depth + 1);
+  } catch (error) {
+    path.unshift(key);
+    throw error;
+  }
 }

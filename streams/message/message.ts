@@ -129,6 +129,9 @@ export class Message<T, K extends string = string> {
   }
 }
 
+/** What `park()` and `requeue()` return. It is nothing, and a handler that returns it emits nothing. */
+export type NoResult = void & { readonly noResult: true };
+
 /**
  * A message from a durable queue, which keeps it until it is settled. Warren's operators and
  * publishers do that for you. Settling again, or after the channel is gone, does nothing.
@@ -140,15 +143,13 @@ export class Delivery<T, K extends string = string> extends Message<T, K> {
   }
 
   /** Puts it back in its queue, to be delivered again. */
-  requeue(): void {
-    const settlement = this[SETTLEMENT];
-    if (settlement) settlement.requeuedByHand = true;
-    settlement?.requeue();
+  requeue(): NoResult {
+    return this[SETTLEMENT]?.requeueByHand() as NoResult;
   }
 
   /** Moves it to `<queue>.parked`, with the reason. */
-  park(reason: string | Error): void {
-    this[SETTLEMENT]?.park(reason, 1);
+  park(reason: string | Error): NoResult {
+    return this[SETTLEMENT]?.park(reason, 1) as NoResult;
   }
 
   /** @internal */

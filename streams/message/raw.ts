@@ -43,6 +43,11 @@ export function deliveryCount({ fields, properties }: RawMessage): number {
   return fields.redelivered ? Number(header(properties.headers, "x-delivery-count") ?? 0) : 0;
 }
 
+/** How often `retryLater` has postponed it. */
+export function roundOf({ properties }: RawMessage): number {
+  return Number(header(properties.headers, "x-retry-round") ?? 0);
+}
+
 /** Where a message was first published, before any parking, unparking or delay. */
 export function originOf(raw: RawMessage): { exchange: string; key: string } {
   const { fields: { exchange, routingKey }, properties: { headers } } = raw;

@@ -45,8 +45,7 @@ export function acknowledge<T>(): OperatorFunction<T, Acknowledged<T>> {
         error: (error: unknown) => subscriber.error(error),
         complete: () => subscriber.complete(),
       });
-      const input = stageLink(stage, output);
-      input.isAcknowledge = true;
+      const input = stageLink(stage, output, { kind: "acknowledge" });
       subscriber.add(stage);
       subscribeLink(source, input);
     });

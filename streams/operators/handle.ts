@@ -1,7 +1,7 @@
 import type { OperatorFunction } from "../support/rx.ts";
 import type { HandlerContext } from "./job.ts";
 import type { HandleOptions } from "./options.ts";
-import type { Emitted } from "./result.ts";
+import type { Emitted, Trackable } from "./result.ts";
 import { schedule } from "./scheduler.ts";
 
 /**
@@ -24,7 +24,7 @@ import { schedule } from "./scheduler.ts";
  * ```
  */
 export function handle<T, R>(
-  fn: (value: T, context: HandlerContext) => R,
+  fn: ((value: T, context: HandlerContext) => R) & Trackable<R>,
   options: HandleOptions<T> = {},
 ): OperatorFunction<T, Emitted<R>> {
   return schedule({ handler: (items, context) => fn(items[0].value, context) }, options);

@@ -3,7 +3,7 @@ import { MAX_DELAY } from "../support/time.ts";
 import type { OperatorFunction } from "../support/rx.ts";
 import type { Handler, HandlerContext } from "./job.ts";
 import type { HandleOptions } from "./options.ts";
-import type { Emitted } from "./result.ts";
+import type { Emitted, Trackable } from "./result.ts";
 import { schedule } from "./scheduler.ts";
 
 /** Options for {@link handleBatch}. With `by`, each batch holds values of one key. */
@@ -31,7 +31,7 @@ export interface BatchOptions<T> extends HandleOptions<T> {
  * ```
  */
 export function handleBatch<T, R>(
-  fn: (values: T[], context: HandlerContext) => R,
+  fn: ((values: T[], context: HandlerContext) => R) & Trackable<R>,
   options: BatchOptions<T> = {},
 ): OperatorFunction<T, Emitted<R>> {
   const { size = 100, within = 1000 } = options;

@@ -2,7 +2,7 @@ import type { Delivery } from "../message/message.ts";
 import type { OperatorFunction } from "../support/rx.ts";
 import type { Handler, HandlerContext } from "./job.ts";
 import type { HandleOptions } from "./options.ts";
-import type { Emitted } from "./result.ts";
+import type { Emitted, Trackable } from "./result.ts";
 import { schedule } from "./scheduler.ts";
 
 /**
@@ -18,6 +18,7 @@ import { schedule } from "./scheduler.ts";
 export function handleLatest<T, R>(
   fn:
     & ((value: T, context: HandlerContext) => R)
+    & Trackable<R>
     & ([T] extends [Delivery<unknown>] ? "handleLatest() drops values, so it refuses a Delivery"
       : unknown),
   options: HandleOptions<T> = {},

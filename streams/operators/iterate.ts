@@ -50,8 +50,9 @@ function iterate<T>(source: Observable<T>): AsyncIterator<T> {
           releaseCurrent();
           current = claim;
           for (const delivery of claim.deliveries) {
-            delivery.onOutcome = () =>
-              claim === current ? releaseCurrent() : unsettled.delete(delivery);
+            delivery.onOutcome(() =>
+              claim === current ? releaseCurrent() : unsettled.delete(delivery)
+            );
           }
           return { value: value as T };
         }

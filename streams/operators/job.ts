@@ -1,10 +1,12 @@
-import { Claim, UNORDERED } from "../flow/claim.ts";
+import { Claim } from "../flow/claim.ts";
 import { claimAt } from "../flow/claiming.ts";
 import { currentEmission, Emission, outsideEmission } from "../flow/emission.ts";
 import { HandlerCall, isCompletingForClose } from "../flow/handler_call.ts";
 import type { Link } from "../flow/link.ts";
 import { stageLink } from "../flow/rxjs_internals.ts";
 import { raiseUntracked } from "../flow/untracked.ts";
+import type { Origin } from "../flow/window.ts";
+import { WarrenError } from "../support/errors.ts";
 import { isObservable, type Observable, Subscriber, type Subscription } from "../support/rx.ts";
 import { isThenable } from "../support/values.ts";
 import type { Item, KeyQueue } from "./key_queues.ts";
@@ -77,6 +79,8 @@ export class Job<T> {
   #emitting = false;
   #abandoned = false;
   #call: HandlerCall;
+  /** Tells the middleware that is waiting for the attempt that it has timed out. */
+  #rejectForMiddleware: ((error: unknown) => void) | undefined;
 
   constructor(readonly owner: JobOwner<T>, readonly queue: KeyQueue<T>, readonly items: Item<T>[]) {
     this.#attempt = new Attempt(items[0].attempt);
@@ -91,14 +95,16 @@ export class Job<T> {
   }
 
   run(handler: Handler<T>): void {
-    const { holds } = this.claim!;
+    const { holds, deliveries } = this.claim!;
+    for (const delivery of deliveries) delivery.noteAttempt(this.#attempt.attempt);
     const call = () => this.#call.run(() => unfold(handler(this.items, this.#attempt.context)));
-    const trace = holds[0]?.window.origin?.trace;
+    const middleware = holds[0]?.window.origin?.middleware;
     // A handler must behave the same whether or not it had to wait for a slot.
     outsideEmission(() => {
+      if (middleware) return this.#runWithin(middleware, call);
       let result: unknown;
       try {
-        result = trace ? trace(holds.flatMap((hold) => hold.message ?? []), call) : call();
+        result = call();
       } catch (error) {
         return this.#fail(error);
       }
@@ -106,11 +112,42 @@ export class Job<T> {
     });
   }
 
+  /**
+   * The job ends only when the middleware has, and a plain result is emitted only then. An Observable
+   * is subscribed to inside the middleware, so that it runs in that code's context.
+   */
+  #runWithin(middleware: NonNullable<Origin["middleware"]>, call: () => unknown): void {
+    let [isStream, wasCutShort] = [false, false];
+    const cutShort = () => new WarrenError("ABORTED", "The handler's attempt was cut short.");
+    const attempt = async () => {
+      if (!this.claim) throw cutShort();
+      const returned = call();
+      const result = isThenable(returned) ? await returned : returned;
+      isStream = isObservable(result) && !!this.claim;
+      const completed = !isStream ||
+        await new Promise((end, fail) => this.#follow(result as Observable<unknown>, end, fail));
+      wasCutShort = !completed || this.#endedEarly;
+      if (wasCutShort) throw cutShort();
+      return isStream ? undefined : result;
+    };
+    const run = () =>
+      new Promise((resolve, reject) => {
+        this.#rejectForMiddleware = reject;
+        attempt().then(resolve, reject);
+      });
+    const messages = this.claim!.holds.flatMap((hold) => hold.message ?? []);
+    this.#call.run(() => middleware(messages, run)).then(
+      (result) => isStream ? this.#conclude(true) : this.#accept(result),
+      (error) => wasCutShort ? this.#conclude(false) : this.#fail(error),
+    );
+  }
+
   /** Fails the attempt, whatever the handler goes on to do. */
   timeOut(error: unknown): void {
     const inner = this.#inner;
     if (!this.#end()) return;
     this.#attempt.abort(error);
+    this.#rejectForMiddleware?.(error);
     inner?.unsubscribe();
     this.owner.failed(this, error);
   }
@@ -137,7 +174,7 @@ export class Job<T> {
   #end(): boolean {
     if (!this.claim) return false;
     if (this.items.length > 1) this.claim.release();
-    this.#call.claim = undefined;
+    this.#call.end();
     return true;
   }
 
@@ -156,16 +193,24 @@ export class Job<T> {
     if (!this.claim) return;
     if (isThenable(result)) {
       result.then((value) => this.#accept(value), (error) => this.#fail(error));
-    } else if (isObservable(result)) this.#follow(result);
-    else {
-      if (!this.#endedEarly) this.#emit(result);
+    } else if (isObservable(result)) {
+      this.#follow(result, (completed) => this.#conclude(completed), (error) => this.#fail(error));
+    } else {
+      // A handler that has parked or requeued its message, and returns nothing, has no result.
+      const gaveUp = result === undefined && this.claim.isGivenUp;
+      if (!this.#endedEarly && !gaveUp) this.#emit(result);
       this.#conclude(true);
     }
   }
 
-  #follow(results: Observable<unknown>): void {
+  /** Emits the values of a handler's Observable. `onEnd` hears whether it completed or was stopped. */
+  #follow(
+    results: Observable<unknown>,
+    onEnd: (completed: boolean) => void,
+    onError: (error: unknown) => void,
+  ): void {
     const startedWhileClosing = isCompletingForClose();
-    let conclude = () => this.#conclude(false);
+    let conclude = () => onEnd(false);
     // Values that are promises, and those behind them, wait here in their order.
     let waiting: Promise<unknown> | undefined;
     let subscribing = true;
@@ -182,14 +227,14 @@ export class Job<T> {
           (value) => this.#emit(value, inner, racing),
           (error) => {
             inner?.requeue();
-            this.#fail(error);
+            onError(error);
             stage.unsubscribe();
           },
         );
       },
-      error: (error: unknown) => conclude = () => this.#fail(error),
+      error: (error: unknown) => conclude = () => onError(error),
       complete: () => {
-        if (!isCompletingForClose() || startedWhileClosing) conclude = () => this.#conclude(true);
+        if (!isCompletingForClose() || startedWhileClosing) conclude = () => onEnd(true);
       },
     });
     const link = stageLink(stage);
@@ -205,8 +250,8 @@ export class Job<T> {
     if (!this.claim) return inner?.requeue();
     const joint = inner && Claim.join([this.claim, inner]);
     this.#emitting = true;
-    const number = `${this.#results++}${racing ? UNORDERED : ""}`;
-    new Emission(this.owner.output, joint ?? this.claim, number).emitResult(result);
+    const place = { index: this.#results++, isUnordered: racing };
+    new Emission(this.owner.output, joint ?? this.claim, place).emitResult(result);
     this.#emitting = false;
     joint?.release();
     inner?.release();

@@ -1,11 +1,14 @@
 // A handler's result may itself be unfinished work. This brings each form of that to one of three:
 // a finished value, a promise, or an Observable.
+import { holdsWork, isIterator } from "../flow/unfinished.ts";
+import type { NoResult } from "../message/message.ts";
 import { isObservable, type Observable } from "../support/rx.ts";
 import { isPlainObject, isThenable } from "../support/values.ts";
 import { pull } from "./pull.ts";
 
 /** What a handler's result emits: itself, a promise's value, or an Observable's or iterator's. */
 export type Emitted<R> = Awaited<R> extends infer V ? V extends Observable<infer U> ? Finished<U>
+  : V extends NoResult ? never
   : V extends IterableIterator<infer U> | AsyncIterable<infer U> ? Finished<U>
   : Finished<V>
   : never;
@@ -18,10 +21,12 @@ export type Finished<V, Depth extends 0[] = []> = V extends PromiseLike<infer U>
     : { [K in keyof V]: Finished<V[K], [...Depth, 0]> }
   : V;
 
-/** How many values of a result, and how many levels deep, are searched for unfinished work. */
-const [MAX_SEARCHED, MAX_DEPTH] = [2000, 8];
+/** Refuses a handler that returns a Subscription, since Warren can't see how that work ends. */
+export type Trackable<R> = 0 extends 1 & R ? unknown
+  : [Extract<Awaited<R>, { unsubscribe(): void; closed: boolean }>] extends [never] ? unknown
+  : "Return the Observable from the handler, and not its Subscription";
 
-/** Thrown for work that nothing would ever start. */
+/** Thrown for work that nothing would ever start, or wait for. */
 export class NeverRun extends Error {}
 
 export function unfold(result: unknown): unknown {
@@ -35,9 +40,7 @@ export function unfold(result: unknown): unknown {
 /** `value` itself or, if it is or holds promises, a promise of it with their values in their place. */
 export function finish(value: unknown): unknown {
   if (isThenable(value)) return Promise.resolve(value).then(finish);
-  return isUnfinished(value, MAX_DEPTH, { left: MAX_SEARCHED })
-    ? finishParts(value as object)
-    : value;
+  return holdsWork(value) ? finishParts(value as object) : value;
 }
 
 async function finishParts(whole: object): Promise<unknown> {
@@ -52,24 +55,4 @@ async function finishParts(whole: object): Promise<unknown> {
 
 function raise(error: unknown): never {
   throw error;
-}
-
-function isIterator(value: object): boolean {
-  return typeof (value as Iterator<unknown>).next === "function" &&
-    (Symbol.iterator in value || Symbol.asyncIterator in value);
-}
-
-function isUnfinished(value: unknown, depth: number, budget: { left: number }): boolean {
-  if (typeof value !== "object" || value === null) return false;
-  if (isThenable(value) || isObservable(value) || isIterator(value)) return true;
-  const parts = Array.isArray(value) ? value : isPlainObject(value) ? Object.values(value) : [];
-  // The items of a batch's result are all looked at, however many there are.
-  for (
-    let i = 0;
-    i < parts.length && depth > 0 && (budget.left-- > 0 || depth === MAX_DEPTH);
-    i++
-  ) {
-    if (isUnfinished(parts[i], depth - 1, budget)) return true;
-  }
-  return false;
 }

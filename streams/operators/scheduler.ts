@@ -8,10 +8,10 @@
 import { Claim } from "../flow/claim.ts";
 import { claimAt } from "../flow/claiming.ts";
 import { currentEmission, outsideEmission } from "../flow/emission.ts";
-import type { Link } from "../flow/link.ts";
+import type { HandlerStatus, Link } from "../flow/link.ts";
 import { linkOf, stageLink, subscribeLink } from "../flow/rxjs_internals.ts";
 import { TrackedObservable } from "../flow/tracked.ts";
-import { DEFAULT_WINDOW, type HandlerStatus, Hold } from "../flow/window.ts";
+import { DEFAULT_WINDOW, Hold } from "../flow/window.ts";
 import type { Origin, PrefetchWindow } from "../flow/window.ts";
 import { type Message, remember } from "../message/message.ts";
 import { hasCode, invalid, messageOf, quote, WarrenError } from "../support/errors.ts";
@@ -87,7 +87,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
   ) {
     const { size = 1, within = 0 } = policy;
     this.output = linkOf(subscriber);
-    this.#input = stageLink(this.#stage, this.output);
+    this.#input = stageLink(this.#stage, this.output, { handler: this });
     this.#queues = new KeyQueues({ ordered: !!options.by, size, within }, () => this.#pump());
     this.#pause = new Pause(options.pauseAfter);
     this.#throttle = new Throttle(this.#pause, options.rate);
@@ -109,11 +109,11 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
     if (this.#pause.active) return 1;
     // A free slot while values wait means that they are all of busy keys, so it must look further.
     const further = this.#queues.size * (this.#running.size < concurrency ? 2 : 1);
-    return this.#slots + (by ? Math.min(further, this.#lookahead) : 0);
+    return this.slots + (by ? Math.min(further, this.#lookahead) : 0);
   }
 
   /** What it takes to keep every slot busy. One batch fills while another is handled. */
-  get #slots(): number {
+  get slots(): number {
     const { size = 1, latest } = this.policy;
     if (latest) return 0;
     return (this.options.concurrency ?? 1) * (size > 1 ? 2 * size : 1) * this.#placesEach;
@@ -122,6 +122,11 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
   /** If they were all of one key, the last must still be handled well within the broker's timeout. */
   get #lookahead(): number {
     return Math.min(DEFAULT_WINDOW, Math.floor(BROKER_TIMEOUT / 3 / this.#watchdog.longestCall));
+  }
+
+  get keepsOrder(): boolean {
+    const { concurrency = 1, by } = this.options;
+    return concurrency === 1 || !!by;
   }
 
   get state(): HandlerStatus["state"] {
@@ -204,12 +209,12 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
 
   /** A window that sizes itself stops at this handler's capacity. A fixed one goes on until it is full. */
   #mostFrom({ size, hasFixedSize }: PrefetchWindow): number {
-    return hasFixedSize ? size : Math.min(size, this.#slots + this.#lookahead);
+    return hasFixedSize ? size : Math.min(size, this.slots + this.#lookahead);
   }
 
   #watch(window: PrefetchWindow): void {
     this.#origin = window.origin;
-    this.#watchdog.onBus = true;
+    this.#watchdog.noteBus();
     window.handlers.add(this);
     const watching = window.interrupted.subscribe(() => this.#interrupt());
     watching.add(() => window.handlers.delete(this));
@@ -294,6 +299,7 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
       ? Math.min(backoff(first.attempt, error), MAX_DELAY)
       : backoffDelay(first.attempt, backoff, 30_000);
     const attempt = first.attempt++;
+    for (const { claim } of items) claim.deliveries.forEach((it) => it.noteRetry(allowed));
     first.retryBatchSize = items.length;
     job.cancelBackoff = later(wait, () => this.unfinished(job));
     reportRetry(first.claim.holds[0], attempt, wait, error);
@@ -352,10 +358,8 @@ class Scheduler<T> implements JobOwner<T>, HandlerStatus {
 
 /** A claim that takes no place: it slows nothing, but `close()` waits for the handler. */
 function withoutPlaces(claim: Claim): Claim {
-  const placeless = new Claim(
-    claim.holds.map(({ window, message }) => Object.assign(new Hold(window, 0), { message })),
-  );
-  placeless.idPath = claim.idPath;
+  const holds = claim.holds.map(({ window, message }) => new Hold(window, message, 0));
+  const placeless = new Claim(holds, NONE, { lineage: claim.lineage });
   claim.release();
   return placeless;
 }

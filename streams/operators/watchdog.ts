@@ -12,8 +12,7 @@ const STUCK_AFTER = 15_000;
 export class Watchdog<T> {
   /** How long the slowest call that succeeded took. */
   longestCall = 0;
-  /** Whether the values come from a bus, which sets the default timeout. */
-  onBus = false;
+  #onBus = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   /** `running` is in the order in which the jobs started. */
@@ -24,6 +23,11 @@ export class Watchdog<T> {
     const allowed = Number.isFinite(this.timeout) ? this.timeout! : 0;
     const limit = performance.now() - Math.max(STUCK_AFTER, 3 * this.longestCall, allowed);
     return [...this.running].some(({ items: [{ since }] }) => since > 0 && since < limit);
+  }
+
+  /** To be called when values turn out to come from a bus, which sets the default timeout. */
+  noteBus(): void {
+    this.#onBus = true;
   }
 
   /** To be called for a job that didn't end at once. */
@@ -39,14 +43,14 @@ export class Watchdog<T> {
 
   /** To be called when there is no work. On a bus more is likely, so the timer stays. */
   rest(forGood: boolean): void {
-    if (!this.#timer || (this.onBus && !forGood)) return;
+    if (!this.#timer || (this.#onBus && !forGood)) return;
     clearTimeout(this.#timer);
     this.#timer = undefined;
   }
 
   /** One timer serves all jobs, since the one that started first is always the first to time out. */
   #wakeFor(oldest: Job<T>): void {
-    const timeout = this.timeout ?? (this.onBus ? BROKER_TIMEOUT : Infinity);
+    const timeout = this.timeout ?? (this.#onBus ? BROKER_TIMEOUT : Infinity);
     if (timeout === Infinity) return;
     this.#timer = setTimeout(() => {
       const overdue = (job: Job<T>) => job.claim && performance.now() - job.startedAt >= timeout;
@@ -58,6 +62,6 @@ export class Watchdog<T> {
       if (next) this.#wakeFor(next);
     }, oldest.startedAt + timeout - performance.now());
     // A bus keeps the process alive while it is open, and after that nothing should.
-    if (this.onBus) this.#timer.unref();
+    if (this.#onBus) this.#timer.unref();
   }
 }

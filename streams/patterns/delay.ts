@@ -50,7 +50,7 @@ export function delayed(bus: BusContext, final: Destination): Destination {
       await declareExit(bus, session, kind, final.name);
     },
     // The digits are worked out only now, so that waiting for a connection doesn't add to the delay.
-    prepare({ dueAt, key, properties }) {
+    prepare({ key, properties }, dueAt) {
       const seconds = Math.max(0, Math.ceil((dueAt - performance.now()) / 1000));
       let headers = withHeaders(properties.headers, { [DELAY_TARGET]: exit });
       if (!headers.has("x-original-routing-key")) {
@@ -61,8 +61,7 @@ export function delayed(bus: BusContext, final: Destination): Destination {
         if (seconds & rung) digits[DELAY_PREFIX + rung] = true;
         else headers.delete(DELAY_PREFIX + rung);
       }
-      properties.headers = withHeaders(headers, digits);
-      properties.deliveryMode = 2;
+      return { ...properties, headers: withHeaders(headers, digits), deliveryMode: 2 };
     },
   };
 }

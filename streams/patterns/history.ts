@@ -5,9 +5,7 @@ import { type Arguments, toArguments } from "../amqp/declarations.ts";
 import type { Declared } from "../amqp/topology.ts";
 import { Listener } from "../consume/listen.ts";
 import { MAX_PREFETCH } from "../consume/sizing.ts";
-import { DEFAULT_TRAITS, type DeliveryChannel, type QueueTraits } from "../consume/source.ts";
-import type { SourceOptions } from "../consume/source.ts";
-import type { BrokerSubscription } from "../consume/subscription.ts";
+import type { DeliveryChannel, ReceiverContext, SourceOptions } from "../consume/source.ts";
 import type { Hold } from "../flow/window.ts";
 import type { Decoder } from "../message/decoder.ts";
 import { header } from "../message/headers.ts";
@@ -18,7 +16,10 @@ import { within } from "../support/time.ts";
 
 /** Options for reading a stream. */
 export interface ReadOptions extends SourceOptions {
-  /** Where to start: the oldest message, the next to come, an offset or a time. Default: `"next"`. */
+  /**
+   * Where to start: the oldest message, the next to come, an offset or a time. Default: `"next"`,
+   * or `"first"` with `follow: false`.
+   */
   from?: "first" | "next" | number | Date;
   /** Whether to go on with new messages. If not, it completes at the present end. Default: true. */
   follow?: boolean;
@@ -51,34 +52,34 @@ export class StreamReader extends Listener {
   #expected: number | undefined;
   /** The offset after the last message to read. */
   #end = Infinity;
+  #connection: Connection | undefined;
+  isExhausted = false;
 
-  constructor(subscription: BrokerSubscription, decoder: Decoder, options: ReadOptions) {
-    super(subscription, decoder);
-    const { from = "next", follow = true } = options;
+  constructor(context: ReceiverContext, decoder: Decoder, options: ReadOptions) {
+    super(context, decoder);
+    const { follow = true, from = follow ? "next" : "first" } = options;
     [this.#from, this.#follow] = [from, follow];
     if (typeof from === "number") this.#expected = from;
   }
 
-  override async open({ name }: Declared, { connection }: Session): Promise<QueueTraits> {
-    const [from, { subscription }] = [this.#from, this];
-    if (this.#expected === undefined && this.#follow && from !== "next") return DEFAULT_TRAITS;
-    const { first, next, atDate } = await offsetsOf(connection, name, from);
+  override async open({ name }: Declared, session: Session, isResuming: boolean): Promise<void> {
+    const from = this.#from;
+    this.#connection = session.connection;
+    if (this.#expected === undefined && this.#follow && from !== "next") return;
+    const { first, next, atDate } = await offsetsOf(session.connection, name, from);
     // The broker would wait in silence until a stream that was made anew has grown that long.
     if (this.#expected !== undefined && this.#expected > next + 1) {
-      subscription.reportGap(
+      this.context.log.reportGap(
         `the stream ends before offset ${this.#expected}, so it has been made anew`,
       );
       this.#expected = 0;
     }
     if (this.#expected !== undefined) this.#expected = this.#retained(this.#expected, first);
-    if (subscription.state !== "starting") return DEFAULT_TRAITS;
+    if (isResuming) return;
     if (from === "next") this.#expected ??= next;
-    if (this.#follow) return DEFAULT_TRAITS;
+    if (this.#follow) return;
     this.#end = next;
-    if ((from instanceof Date ? atDate : this.#expected ?? 0) >= next) {
-      subscription.inbox.complete();
-    }
-    return DEFAULT_TRAITS;
+    this.isExhausted = (from instanceof Date ? atDate : this.#expected ?? 0) >= next;
   }
 
   arguments(): Arguments {
@@ -91,8 +92,8 @@ export class StreamReader extends Listener {
     if (expected !== undefined && offset < expected) return true;
     // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
     if (expected !== undefined && offset > expected) {
-      const { connection, queue } = this.subscription.declared!;
-      offsetsOf(connection, queue.name).then((it) => this.#retained(expected, it.first), () => {});
+      offsetsOf(this.#connection!, this.context.log.name)
+        .then(({ first }) => this.#retained(expected, first), () => {});
     }
     this.#expected = offset + 1;
     return false;
@@ -103,22 +104,21 @@ export class StreamReader extends Listener {
   }
 
   override accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold {
-    const { inbox } = this.subscription;
-    if (offsetOf(raw) + 1 >= this.#end) inbox.remaining = Math.min(inbox.remaining, 1);
+    this.isExhausted = offsetOf(raw) + 1 >= this.#end;
     const hold = super.accept(raw, body, channel);
-    this.subscription.upToDateAt = (hold.message as Message<unknown>).receivedAt;
+    this.context.log.noteUpToDate((hold.message as Message<unknown>).receivedAt);
     return hold;
   }
 
   override onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
     super.onDecodeError(raw, error, channel);
-    if (offsetOf(raw) + 1 >= this.#end) this.subscription.inbox.complete();
+    this.isExhausted = offsetOf(raw) + 1 >= this.#end;
   }
 
   /** `wanted`, or the stream's `first` offset if retention has dropped that one. */
   #retained(wanted: number, first: number): number {
     if (first <= wanted) return wanted;
-    this.subscription.reportGap(
+    this.context.log.reportGap(
       `the stream's retention has dropped offsets ${wanted} to ${first - 1}`,
     );
     return first;

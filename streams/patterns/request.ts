@@ -12,9 +12,10 @@ import { envelopeOf, Message } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import type { PublishOptions } from "../publish/compose.ts";
 import { newId } from "../publish/ids.ts";
-import type { Destination, OutgoingMessage } from "../publish/outgoing.ts";
+import type { Entry } from "../publish/outbox.ts";
+import type { Destination } from "../publish/outgoing.ts";
 import { type Publisher, StreamPublisher } from "../publish/publisher.ts";
-import { type PublishRequest, send } from "../publish/send.ts";
+import { type PublishRequest, send, soleCauseOf } from "../publish/send.ts";
 import { checkIntegers, hasCode, invalid, WarrenError } from "../support/errors.ts";
 import { Observable } from "../support/rx.ts";
 import { MAX_DELAY } from "../support/time.ts";
@@ -107,7 +108,7 @@ class Requester {
   #ask<T, R>(request: Request<T, R>, ms: number, caller: Caller): () => void {
     const { signal, ttl = ms } = request.options;
     const correlationId = newId();
-    let sent: OutgoingMessage | undefined;
+    let sent: Entry | undefined;
     const timer = setTimeout(() => (stop(), caller.timeUp()), ms);
     const stop = () => {
       clearTimeout(timer);
@@ -124,10 +125,9 @@ class Requester {
     const sendWith = (replyTo: string) => {
       if (!this.#callers.has(correlationId)) return;
       const options = { ...request.options, ttl, replyTo, correlationId, mandatory: true };
-      sent = send(this.bus, { ...request, options }, new Claim([]), (error) => {
+      sent = send(this.bus, { ...request, options, isRequest: true }, new Claim([]), (error) => {
         if (error) queueMicrotask(() => fail(error));
       });
-      sent.counted = false;
     };
     this.#callers.set(correlationId, { reply: caller.reply, fail });
     signal?.addEventListener("abort", abort);
@@ -198,18 +198,15 @@ export const CALLERS: Destination = {
   skipsRoutingCheck: true,
   routesByKey: () => true,
   declare: () => Promise.resolve(),
-  prepare(reply) {
-    // A queue that is being deleted refuses once. One that is full must not hold the request for ever.
-    reply.retryOnNack = reply.refusals === 0;
-    reply.properties.replyTo = undefined;
-  },
+  // A queue that is being deleted refuses once. One that is full must not hold the request for ever.
+  maxResends: 1,
+  prepare: ({ properties }) => ({ ...properties, replyTo: undefined }),
 };
 
 export function replier<R>(bus: BusContext, codec: AsyncCodec<R> | undefined): Publisher<R> {
-  return new StreamPublisher<R>(bus, (value, { holds, idPath }) => {
-    const requests = !idPath ? [] : holds.flatMap((hold) => hold.message ?? []);
-    const request = (requests[0] ?? (envelopeOf(value) && value)) as Message<unknown> | undefined;
-    if (!request || requests.length > 1) {
+  return new StreamPublisher<R>(bus, (value, claim) => {
+    const request = soleCauseOf(value, claim);
+    if (!request) {
       throw invalid("replier() can't tell which request a value answers. Make each with handle().");
     }
     const { replyTo: key, correlationId } = envelopeOf(request)!.raw.properties;

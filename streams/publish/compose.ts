@@ -118,10 +118,8 @@ export function compose<T>(
 }
 
 /** A handler's result keeps the correlation id of its input, if all of its inputs agree. */
-function correlationIdOf({ holds, idPath }: Claim): string | undefined {
-  if (!idPath) return undefined;
-  const ids = holds.flatMap(({ message }) => envelopeOf(message) ?? [])
-    .map(({ raw }) => raw.properties.correlationId);
+function correlationIdOf({ causes }: Claim): string | undefined {
+  const ids = causes.map((message) => envelopeOf(message)!.raw.properties.correlationId);
   return ids.every((id) => id === ids[0]) ? ids[0] : undefined;
 }
 

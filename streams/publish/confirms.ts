@@ -7,8 +7,8 @@ import { asBuffer } from "../message/bytes.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { messageOf, WarrenError } from "../support/errors.ts";
 import { backoffDelay, sleep } from "../support/time.ts";
-import type { Outbox, PublishChannel } from "./outbox.ts";
-import type { Destination, OutgoingMessage } from "./outgoing.ts";
+import type { Entry, Outbox, PublishChannel } from "./outbox.ts";
+import type { Destination, Payload } from "./outgoing.ts";
 
 /** Keeps `outbox` supplied with a channel until the bus is closed. */
 export async function supplyChannels(
@@ -41,7 +41,7 @@ class ConfirmChannel implements PublishChannel {
   #writer: PublishWriter;
   #outbox: Outbox;
   /** By sequence number, which the broker counts from 1. */
-  #sent = new Map<number, OutgoingMessage>();
+  #sent = new Map<number, { entry: Entry; payload: Payload; isReturned: boolean }>();
   #lastSent = 0;
   #lastReturned = 0;
 
@@ -54,27 +54,28 @@ class ConfirmChannel implements PublishChannel {
     channel.on("return", (message) => this.#returned(message as unknown as RawMessage));
   }
 
-  get unconfirmed(): OutgoingMessage[] {
-    return [...this.#sent.values()];
+  get unconfirmed(): Entry[] {
+    return [...this.#sent.values()].map(({ entry }) => entry);
   }
 
   declare(destination: Destination): Promise<unknown> {
     return destination.declare(this.#connection.shared);
   }
 
-  send(message: OutgoingMessage): void {
+  send(entry: Entry, payload: Payload): void {
+    const { exchange, skipsRoutingCheck } = entry.message.to;
     // Mandatory, because only a return tells that a confirmed message reached no queue.
-    this.#writer.write(message, !message.to.skipsRoutingCheck);
-    message.routed = true;
-    this.#sent.set(++this.#lastSent, message);
+    this.#writer.write(exchange, payload, !skipsRoutingCheck);
+    this.#sent.set(++this.#lastSent, { entry, payload, isReturned: false });
   }
 
   #answer(tag: number, multiple: boolean, accepted: boolean): void {
     for (const sequence of multiple ? this.#sent.keys() : [tag]) {
-      const message = this.#sent.get(sequence);
-      if (!message || sequence > tag) break;
+      const sent = this.#sent.get(sequence);
+      if (!sent || sequence > tag) break;
       this.#sent.delete(sequence);
-      this.#outbox.answered(message, accepted);
+      const confirm = sent.isReturned ? "unrouted" : "confirmed";
+      this.#outbox.answered(sent.entry, accepted ? confirm : "refused");
     }
     this.#outbox.pump();
   }
@@ -84,9 +85,11 @@ class ConfirmChannel implements PublishChannel {
     const [oldest] = this.#sent.keys();
     let found: number | undefined;
     for (let n = Math.max(oldest, this.#lastReturned + 1); n <= this.#lastSent; n++) {
-      const sent = this.#sent.get(n);
+      const { entry, payload: sent } = this.#sent.get(n) ?? {};
       if (!sent || sent.properties.messageId !== properties.messageId) continue;
-      if (sent.key !== fields.routingKey || sent.exchange !== fields.exchange) continue;
+      if (sent.key !== fields.routingKey || entry!.message.to.exchange !== fields.exchange) {
+        continue;
+      }
       if (!asBuffer(content).equals(sent.content)) continue;
       // Headers break a tie, but can't rule a message out: the broker may have changed them.
       const exact = isDeepStrictEqual(
@@ -97,7 +100,7 @@ class ConfirmChannel implements PublishChannel {
       if (exact) break;
     }
     if (found === undefined) return;
-    this.#sent.get(found)!.routed = false;
+    this.#sent.get(found)!.isReturned = true;
     this.#lastReturned = found;
   }
 }

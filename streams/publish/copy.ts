@@ -4,7 +4,7 @@ import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { copyHeaders, originOf, type RawMessage, withOrigin } from "../message/raw.ts";
 import { newId } from "./ids.ts";
 import type { Outbox } from "./outbox.ts";
-import { type Destination, OutgoingMessage, type Payload } from "./outgoing.ts";
+import type { Destination, Payload } from "./outgoing.ts";
 
 /** A copy of `raw` for one queue alone. Of the `changes` to its headers, `undefined` removes one. */
 export function copyFor(queue: string, raw: RawMessage, changes: MessageHeaders): Payload {
@@ -41,10 +41,8 @@ export function sendCopy(
   { hold, delay = 0, signal }: { hold?: Hold; delay?: number; signal?: AbortSignal } = {},
 ): Promise<void> {
   return new Promise((resolve, reject) => {
-    const message = new OutgoingMessage(to, (error) => error ? reject(error) : resolve());
-    message.counted = message.retryOnNack = false;
-    message.dueAt = performance.now() + delay;
-    message.signal = signal;
-    outbox.add(message, copy, hold && [hold]);
+    const onFinish = (error: unknown) => error ? reject(error) : resolve();
+    const dueAt = performance.now() + delay;
+    outbox.add({ to, onFinish, maxResends: 0, signal, dueAt }, copy, hold && [hold]);
   });
 }

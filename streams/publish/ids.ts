@@ -1,4 +1,4 @@
-import { type Claim, UNORDERED } from "../flow/claim.ts";
+import type { Claim } from "../flow/claim.ts";
 import type { PrefetchWindow } from "../flow/window.ts";
 import { Settlement } from "../flow/settlement.ts";
 import type { Message } from "../message/message.ts";
@@ -21,13 +21,13 @@ const listeners = new WeakMap<PrefetchWindow, string>();
  * Where Warren can't be sure what it was made from, a new id is safer than one that could clash.
  */
 export function derivedId(
-  { holds, idPath }: Claim,
+  { holds, lineage }: Claim,
   address: string,
   content: Uint8Array,
 ): string {
   const causes = holds.filter((hold) => hold.message);
-  if (!idPath || causes.length === 0) return newId();
-  const parts = [address, idPath];
+  if (!lineage || causes.length === 0) return newId();
+  const parts = [address, lineage.path];
   for (const hold of causes) {
     const { window } = hold;
     const { id, key } = hold.message as Message<unknown>;
@@ -35,6 +35,6 @@ export function derivedId(
     if (!(hold instanceof Settlement) && !listeners.has(window)) listeners.set(window, newId());
     parts.push(listeners.get(window) ?? window.origin?.name ?? "", id, key);
   }
-  if (idPath.includes(UNORDERED)) parts.push(sha256(content));
+  if (lineage.isUnordered) parts.push(sha256(content));
   return sha256(parts.join("\0")).slice(0, 32);
 }

@@ -7,156 +7,120 @@ import type { Hold } from "../flow/window.ts";
 import { messageOf, quote, WarrenError } from "../support/errors.ts";
 import { AbortGroups, backoffDelay, sleep, Watch } from "../support/time.ts";
 import type { MaybePromise } from "../support/values.ts";
+import type { Charge, PublishBuffer } from "./buffer.ts";
 import type { Destination, OutgoingMessage, Payload } from "./outgoing.ts";
+import { Route } from "./route.ts";
 
 /** A channel that messages can be sent on. It reports back through `answered` and `takeBack`. */
 export interface PublishChannel {
   declare(destination: Destination): Promise<unknown>;
   /** Throws if the message can't be put in a frame. */
-  send(message: OutgoingMessage): void;
+  send(entry: Entry, payload: Payload): void;
 }
 
-/**
- * The messages that wait for one destination. Trouble there doesn't hold up the other routes. A key
- * that a full queue refuses gets a route of its own until its messages have gone, for the same reason.
- */
-interface Route {
-  id: string;
-  to: Destination;
-  messages: Set<OutgoingMessage>;
-  /** Messages with a later serial need the destination to be declared first. */
-  declaredUpTo: number;
-  declaredAt: number;
-  paused: boolean;
-  failures: number;
+/** The outbox's own notes on a message. Others only hand it back. */
+export class Entry {
+  /** Undefined until its body has been encoded. */
+  payload: Payload | undefined;
+  charge: Charge | undefined;
+  refusals = 0;
+  inFlight = false;
+  /** It is suspected of being refused, so it travels with no other. */
+  sendInIsolation = false;
+
+  constructor(readonly message: OutgoingMessage, readonly serial: number) {}
 }
+
+/** `"unrouted"` is a confirm of a message that reached no queue. */
+export type Answer = "confirmed" | "unrouted" | "refused";
 
 /** Beyond this, the broker gets no faster. */
 const MAX_IN_FLIGHT = 4096;
 const MAX_IDLE_ROUTES = 1024;
+const REFUSAL = "the broker refuses it: a queue may be full";
 
 export class Outbox extends Watch {
-  /** The size of what is waiting or in flight. */
-  bytes = 0;
   readonly counts = { published: 0, unrouted: 0 };
-  #messages = new Set<OutgoingMessage>();
-  /** The sender of every message that comes from no Warren source. */
-  #unknownSender = { unconfirmedBytes: 0 };
-  #signals = new AbortGroups<OutgoingMessage>((it) => this.finish(it, aborted(it)));
+  #entries = new Set<Entry>();
+  #signals = new AbortGroups<Entry>((entry) => this.finish(entry, aborted(entry.message)));
   #serial = 0;
-  #routes = new Map<string, Route>();
-  #busyRoutes = new Set<Route>();
+  #routes = new Map<string, Route<Entry>>();
+  #busyRoutes = new Set<Route<Entry>>();
   #channel: PublishChannel | undefined;
   #inFlight = 0;
-  #sentAlone = false;
+  #lastWasIsolated = false;
   #sealed = false;
   #closed = new AbortController();
 
-  constructor(readonly bufferBytes: number, readonly warn: (message: string) => void) {
+  constructor(readonly buffer: PublishBuffer, readonly warn: (message: string) => void) {
     super();
   }
 
   get size(): number {
-    return this.#messages.size;
+    return this.#entries.size;
   }
 
   /** Accepts a message, or throws. `holds` are those of the values that it was made from. */
-  add(message: OutgoingMessage, payload: MaybePromise<Payload>, holds: Hold[] = []): void {
+  add(message: OutgoingMessage, payload: MaybePromise<Payload>, holds: Hold[] = []): Entry {
+    const entry = new Entry(message, ++this.#serial);
     if (payload instanceof Promise) {
-      payload.then((ready) => this.#messages.has(message) && this.#charge(message, ready, holds))
-        .catch((error) => this.finish(message, error))
+      payload.then((ready) => this.#entries.has(entry) && this.#load(entry, ready, holds))
+        .catch((error) => this.finish(entry, error))
         .then(() => this.pump());
     }
     if (this.#sealed) throw new WarrenError("CLOSED", "Cannot publish: the bus is closed.");
     if (message.signal?.aborted) throw aborted(message);
-    if (!(payload instanceof Promise)) this.#charge(message, payload, holds);
-    if (message.signal) this.#signals.add(message.signal, message);
-    message.serial = ++this.#serial;
-    this.#messages.add(message);
+    if (!(payload instanceof Promise)) this.#load(entry, payload, holds);
+    if (message.signal) this.#signals.add(message.signal, entry);
+    this.#entries.add(entry);
+
     const route = this.#routeTo(message.to);
-    const { redeclareAfter } = message.to;
-    if (redeclareAfter && !route.paused && performance.now() - route.declaredAt > redeclareAfter) {
-      route.declaredUpTo = Math.min(route.declaredUpTo, message.serial - 1);
+    if (route.isStale) route.requireDeclaration(entry.serial);
+    const isClear = this.#busyRoutes.size === 0 && !route.needsDeclaringFor(entry);
+    if (isClear && entry.payload && this.#fits(entry)) this.#send(entry);
+    else {
+      this.#enqueue(entry, route);
+      this.pump();
     }
-    const clear = this.#busyRoutes.size === 0 && message.serial <= route.declaredUpTo;
-    if (clear && message.size > 0 && this.#fits(message)) return this.#send(message);
-    this.#enqueue(message, route);
-    this.pump();
-  }
-
-  /**
-   * A full buffer pauses the windows that a message came from. What can't be paused is one sender
-   * that goes on without waiting, so each is refused once it alone would fill the buffer.
-   */
-  #charge(message: OutgoingMessage, payload: Payload, holds: Hold[]): void {
-    message.load(payload);
-    const sender = holds.at(-1) ?? this.#unknownSender;
-    if (sender.unconfirmedBytes > 0 && sender.unconfirmedBytes + message.size > this.bufferBytes) {
-      throw new WarrenError(
-        "BUFFER_FULL",
-        `Cannot publish to ${message.to.label}: unconfirmed messages fill bufferBytes ` +
-          `(${this.bufferBytes}). Await each publish, or use pull(), which waits for room.`,
-      );
-    }
-    message.sender = sender;
-    sender.unconfirmedBytes += message.size;
-    this.bytes += message.size;
-    if (this.bytes > this.bufferBytes) message.overflowed = holds.map((hold) => hold.window);
-    message.overflowed?.forEach((window) => window.overflows++);
-  }
-
-  /** A message that was aborted in flight still takes its memory, until the broker has read it. */
-  #discharge(message: OutgoingMessage): void {
-    if (!message.sender || message.inFlight || this.#messages.has(message)) return;
-    message.sender.unconfirmedBytes -= message.size;
-    message.sender = undefined;
-    this.bytes -= message.size;
-    message.overflowed?.forEach((window) => {
-      window.overflows--;
-      window.check();
-    });
+    return entry;
   }
 
   /** Ends a message's journey, wherever it is. Only the first call counts. */
-  finish(message: OutgoingMessage, error?: unknown): void {
-    if (!this.#messages.delete(message)) return;
+  finish(entry: Entry, error: unknown, routed = false): void {
+    if (!this.#entries.delete(entry)) return;
+    const { message: { to, signal, onFinish }, payload } = entry;
     if (error) {
-      for (const id of [message.to.id, keyRouteId(message)]) {
-        this.#routes.get(id)?.messages.delete(message);
-      }
+      this.#routes.get(to.id)?.delete(entry);
+      this.#routes.get(keyRouteId(entry))?.delete(entry);
     }
-    if (message.signal) this.#signals.delete(message.signal, message);
-    this.#discharge(message);
-    message.onFinish(error, message);
+    if (signal) this.#signals.delete(signal, entry);
+    this.#unload(entry);
+    onFinish(error, error ? undefined : { id: payload!.properties.messageId!, routed });
     this.check();
   }
 
   /** Makes the messages that are accepted from now on wait until these are declared again. */
   redeclare(names: string[]): void {
     for (const route of this.#routes.values()) {
-      if (names.includes(route.to.name)) {
-        route.declaredUpTo = Math.min(route.declaredUpTo, this.#serial);
-      }
+      if (names.includes(route.to.name)) route.requireDeclaration(this.#serial + 1);
     }
   }
 
   /** Sends whatever can be sent now. */
   pump(): void {
     for (const route of this.#busyRoutes) {
-      for (const message of route.messages) {
+      for (const entry of route.messages) {
         if (!this.#channel) return;
-        if (!route.paused && message.serial > route.declaredUpTo) {
-          this.#declare(route, this.#channel);
-        }
-        if (route.paused || message.size === 0) break;
-        const keyRoute = this.#busyRoutes.size > 1 && this.#routes.get(keyRouteId(message));
+        if (route.isOpen && route.needsDeclaringFor(entry)) this.#declare(route, this.#channel);
+        if (!route.isOpen || !entry.payload) break;
+        const keyRoute = this.#busyRoutes.size > 1 && this.#routes.get(keyRouteId(entry));
         const moves = keyRoute && keyRoute !== route;
-        if (!moves && !this.#fits(message)) return;
-        route.messages.delete(message);
-        if (moves) this.#enqueue(message, keyRoute);
-        else this.#send(message);
+        if (!moves && !this.#fits(entry)) return;
+        route.delete(entry);
+        if (moves) this.#enqueue(entry, keyRoute);
+        else this.#send(entry);
       }
-      if (route.messages.size > 0 || route.paused) continue;
+      if (route.messages.size > 0 || !route.isOpen) continue;
       this.#busyRoutes.delete(route);
       if (route.id !== route.to.id) this.#routes.delete(route.id);
     }
@@ -170,53 +134,41 @@ export class Outbox extends Watch {
   disconnect(): void {
     this.#channel = undefined;
     this.#inFlight = 0;
-    for (const route of this.#routes.values()) route.declaredUpTo = 0;
+    for (const route of this.#routes.values()) route.requireDeclaration();
   }
 
-  /** The broker confirmed or refused a message. */
-  answered(message: OutgoingMessage, accepted: boolean): void {
-    const { to, routed } = message;
+  answered(entry: Entry, answer: Answer): void {
+    const { to, counted, maxResends = to.maxResends ?? Infinity } = entry.message;
     this.#inFlight--;
-    message.inFlight = false;
-    if (!this.#messages.has(message)) return this.#discharge(message);
-    const refusal = "the broker refuses it: a queue may be full";
-    if (!accepted && !message.retryOnNack) {
-      this.finish(
-        message,
-        new WarrenError("REJECTED", `Cannot publish to ${to.label}: ${refusal}.`),
-      );
-    } else if (!accepted || (!routed && to.queue !== undefined)) {
-      // A work queue that returns a message has been deleted. Declaring it again mends that.
-      message.alone = true;
-      const byKey = this.#routeTo(to).to.routesByKey?.();
-      const route = this.#routeTo(to, byKey ? keyRouteId(message) : to.id);
-      this.#enqueue(message, route);
-      if (!route.paused) this.#rest(route, ++message.refusals, refusal);
-    } else if (!routed && message.mandatory) {
-      const cause = to.final?.queue === undefined
-        ? `No queue is bound to ${to.label} for key ${quote(message.key)}.`
-        : `There is no ${to.label}. Start its consumer first.`;
-      this.finish(message, new WarrenError("UNROUTABLE", cause));
-    } else {
-      if (message.counted) this.counts.published++;
-      if (message.counted && !routed) this.counts.unrouted++;
-      this.finish(message);
+    entry.inFlight = false;
+    if (!this.#entries.has(entry)) return this.#unload(entry);
+    if (answer === "refused" && entry.refusals >= maxResends) {
+      const error = new WarrenError("REJECTED", `Cannot publish to ${to.label}: ${REFUSAL}.`);
+      return this.finish(entry, error);
     }
+    // A work queue that returns a message has been deleted. Declaring it again mends that.
+    if (answer === "refused" || (answer === "unrouted" && to.queue !== undefined)) {
+      return this.#resend(entry);
+    }
+    const error = answer === "unrouted" ? this.#unroutableError(entry) : undefined;
+    if (counted && !error) this.counts.published++;
+    if (counted && !error && answer === "unrouted") this.counts.unrouted++;
+    this.finish(entry, error, answer === "confirmed");
   }
 
   /**
-   * The channel closed with `messages` unanswered. A `WarrenError` means that one of them was the
+   * The channel closed with `entries` unanswered. A `WarrenError` means that one of them was the
    * cause, but not which. Sending them one at a time finds it.
    */
-  takeBack(messages: OutgoingMessage[], error: unknown): void {
+  takeBack(entries: Entry[], error: unknown): void {
     const blamed = error instanceof WarrenError;
-    for (const message of messages) {
-      message.inFlight = false;
-      message.alone ||= blamed;
-      const keyRoute = this.#routes.get(keyRouteId(message));
-      if (!this.#messages.has(message)) this.#discharge(message);
-      else if (blamed && messages.length === 1) this.finish(message, error);
-      else this.#enqueue(message, keyRoute ?? this.#routeTo(message.to));
+    for (const entry of entries) {
+      entry.inFlight = false;
+      entry.sendInIsolation ||= blamed;
+      const keyRoute = this.#routes.get(keyRouteId(entry));
+      if (!this.#entries.has(entry)) this.#unload(entry);
+      else if (blamed && entries.length === 1) this.finish(entry, error);
+      else this.#enqueue(entry, keyRoute ?? this.#routeTo(entry.message.to));
     }
   }
 
@@ -229,81 +181,115 @@ export class Outbox extends Watch {
   close(error: unknown): void {
     this.disconnect();
     this.#closed.abort();
-    for (const message of this.#messages) {
-      message.inFlight = false;
-      this.finish(message, error);
+    for (const entry of this.#entries) {
+      entry.inFlight = false;
+      this.finish(entry, error);
     }
   }
 
-  #fits(message: OutgoingMessage): boolean {
+  #load(entry: Entry, payload: Payload, holds: Hold[]): void {
+    entry.charge = this.buffer.charge(entry.message.to, payload, holds);
+    entry.payload = payload;
+  }
+
+  /** A message that was aborted in flight still takes its memory, until the broker has read it. */
+  #unload(entry: Entry): void {
+    if (!entry.charge || entry.inFlight) return;
+    this.buffer.refund(entry.charge);
+    entry.charge = undefined;
+  }
+
+  #fits({ sendInIsolation }: Entry): boolean {
     if (this.#inFlight === 0) return true;
-    return this.#inFlight < MAX_IN_FLIGHT && !message.alone && !this.#sentAlone;
+    return this.#inFlight < MAX_IN_FLIGHT && !sendInIsolation && !this.#lastWasIsolated;
   }
 
-  #send(message: OutgoingMessage): void {
+  #send(entry: Entry): void {
+    const { to, dueAt = 0 } = entry.message;
+    const payload = entry.payload!;
     try {
-      message.to.prepare?.(message);
-      this.#channel!.send(message);
+      const prepared = to.prepare && { ...payload, properties: to.prepare(payload, dueAt) };
+      this.#channel!.send(entry, prepared ?? payload);
       this.#inFlight++;
-      message.inFlight = true;
-      this.#sentAlone = message.alone;
+      entry.inFlight = true;
+      this.#lastWasIsolated = entry.sendInIsolation;
     } catch (cause) {
-      const text = `Cannot publish to ${message.to.label}: ${messageOf(cause)}.`;
+      const text = `Cannot publish to ${to.label}: ${messageOf(cause)}.`;
       // Later, because its sender may publish again, and the routes are being walked.
-      queueMicrotask(() => this.finish(message, new WarrenError("UNENCODABLE", text, cause)));
+      queueMicrotask(() => this.finish(entry, new WarrenError("UNENCODABLE", text, cause)));
     }
   }
 
-  #routeTo(to: Destination, id: string = to.id): Route {
+  #resend(entry: Entry): void {
+    const { to } = entry.message;
+    const route = this.#routeTo(to, this.#routesByKey(to) ? keyRouteId(entry) : to.id);
+    entry.sendInIsolation = true;
+    this.#enqueue(entry, route);
+    if (route.isOpen) this.#rest(route, ++entry.refusals, REFUSAL);
+  }
+
+  /** The error of a message that reached no queue, if that is a failure. */
+  #unroutableError({ message: { to, mandatory }, payload }: Entry): WarrenError | undefined {
+    const { key } = payload!;
+    if (mandatory === "ifKeyless" && key === "" && this.#routesByKey(to)) {
+      const cause = `The message has no key, so no queue of ${to.label} took it. A handler's ` +
+        "result doesn't keep its input's key. Give one, as in publisher({ key }).";
+      return new WarrenError("UNROUTABLE", cause);
+    }
+    if (mandatory !== true) return undefined;
+    const cause = to.final?.queue === undefined
+      ? `No queue is bound to ${to.label} for key ${quote(key)}.`
+      : `There is no ${to.label}. Start its consumer first.`;
+    return new WarrenError("UNROUTABLE", cause);
+  }
+
+  /** It asks the route's own destination, since declaring that is what learned the exchange's type. */
+  #routesByKey(to: Destination): boolean {
+    return !!this.#routeTo(to).to.routesByKey?.();
+  }
+
+  #routeTo(to: Destination, id: string = to.id): Route<Entry> {
     const known = this.#routes.get(id);
     if (known) return known;
     if (this.#routes.size >= MAX_IDLE_ROUTES + this.#busyRoutes.size) {
       this.#routes = new Map([...this.#busyRoutes].map((busy) => [busy.id, busy]));
     }
-    const messages = new Set<OutgoingMessage>();
-    const route = { id, to, messages, declaredUpTo: 0, declaredAt: 0, paused: false, failures: 0 };
+    const route = new Route<Entry>(id, to);
     this.#routes.set(id, route);
     return route;
   }
 
-  #enqueue(message: OutgoingMessage, route: Route): void {
-    route.messages.add(message);
+  #enqueue(entry: Entry, route: Route<Entry>): void {
+    route.add(entry);
     this.#busyRoutes.add(route);
   }
 
-  async #declare(route: Route, channel: PublishChannel): Promise<void> {
-    route.paused = true;
-    // Whatever happens meanwhile that calls for another declaration lowers this again.
-    route.declaredUpTo = Infinity;
+  async #declare(route: Route<Entry>, channel: PublishChannel): Promise<void> {
+    route.startDeclaring();
     try {
       await channel.declare(route.to);
-      route.failures = 0;
-      route.declaredAt = performance.now();
-      // Every resend comes by here, so this is where messages get back in order.
-      route.messages = new Set([...route.messages].sort((a, b) => a.serial - b.serial));
+      route.declared();
     } catch (error) {
-      route.declaredUpTo = 0;
       if (!(error instanceof WarrenError)) {
-        return this.#rest(route, ++route.failures, messageOf(error));
+        return this.#rest(route, route.countFailedDeclaration(), messageOf(error));
       }
-      for (const message of [...route.messages]) this.finish(message, error);
+      for (const entry of [...route.messages]) this.finish(entry, error);
+      route.reopen();
     }
-    route.paused = false;
     this.pump();
   }
 
-  async #rest(route: Route, failures: number, reason: string): Promise<void> {
-    route.paused = true;
+  async #rest(route: Route<Entry>, failures: number, reason: string): Promise<void> {
+    route.rest();
     if (failures === 4) this.warn(`Still trying to publish to ${route.to.label}: ${reason}.`);
     await sleep(backoffDelay(failures), this.#closed.signal);
-    route.declaredUpTo = 0;
-    route.paused = false;
+    route.reopen();
     this.pump();
   }
 }
 
-function keyRouteId({ to, key }: OutgoingMessage): string {
-  return `${to.id}\0${key}`;
+function keyRouteId({ message, payload }: Entry): string {
+  return `${message.to.id}\0${payload?.key}`;
 }
 
 function aborted({ to, signal }: OutgoingMessage): WarrenError {

@@ -1,5 +1,4 @@
 import type { Session } from "../amqp/connection.ts";
-import type { PrefetchWindow } from "../flow/window.ts";
 import type { RawProperties } from "../message/properties.ts";
 import { quote } from "../support/errors.ts";
 
@@ -16,14 +15,16 @@ export interface Destination {
   routesByKey?(): boolean;
   /** Whether to send without `mandatory`, and so not learn whether a queue took the message. */
   skipsRoutingCheck?: boolean;
+  /** How often a message that the broker refuses is sent again. Default: until it is taken. */
+  maxResends?: number;
   /** Where the messages end up, if this is only a stop on their way. */
   final?: Destination;
   /** After how many milliseconds to declare it again, if nothing would tell of a deletion. */
   redeclareAfter?: number;
   /** Makes sure that it exists, and that this bus's subscriptions to it are bound. */
   declare(session: Session): Promise<unknown>;
-  /** Makes last changes, each time that a message is sent. */
-  prepare?(message: OutgoingMessage): void;
+  /** Gives the properties to send a message with, each time that it is sent. */
+  prepare?(payload: Payload, dueAt: number): RawProperties;
 }
 
 /** The way to one queue, through the default exchange. */
@@ -37,54 +38,29 @@ export interface Payload {
   properties: RawProperties;
 }
 
-/** Hears how a message ended: with an error, or confirmed. */
-export type OnFinish = (error: unknown, message: OutgoingMessage) => void;
+/** The broker's confirm of one message. */
+export interface Receipt {
+  /** The id that the message was sent with. */
+  id: string;
+  /** Whether it reached at least one queue. */
+  routed: boolean;
+}
 
-/** About what a message's objects take on the heap, beyond its body and headers. */
-const OVERHEAD = 512;
-const NO_CONTENT = new Uint8Array();
+/** Hears how a message ended: with an error, or with its receipt. */
+export type OnFinish = (error: unknown, receipt?: Receipt) => void;
 
-/** A message on its way to the broker. */
-export class OutgoingMessage implements Payload {
-  key = "";
-  content: Uint8Array = NO_CONTENT;
-  properties: RawProperties = {};
-  /** Zero until it has its payload. */
-  size = 0;
-  /** Whether reaching no queue is a failure. */
-  mandatory = false;
-  /** Whether it is sent again for as long as the broker refuses it. */
-  retryOnNack = true;
+/** How a message is to be sent. */
+export interface OutgoingMessage {
+  readonly to: Destination;
+  readonly onFinish: OnFinish;
+  /** Whether reaching no queue is a failure: always, or if the message lacks a key that it needs. */
+  readonly mandatory?: boolean | "ifKeyless";
+  /** Takes the place of the destination's `maxResends`. */
+  readonly maxResends?: number;
   /** Whether `stats().published` counts it. Requests and Warren's own copies aren't counted. */
-  counted = true;
+  readonly counted?: boolean;
   /** Withdraws it. If it has been sent already, it may still arrive. */
-  signal: AbortSignal | undefined;
+  readonly signal?: AbortSignal;
   /** When its delay is over, on the clock of `performance.now()`. */
-  dueAt = 0;
-  routed = true;
-
-  // The outbox's own notes.
-  serial = 0;
-  refusals = 0;
-  inFlight = false;
-  /** It is suspected of being refused, so it travels with no other. */
-  alone = false;
-  /** Whose share of the buffer it counts against. */
-  sender: { unconfirmedBytes: number } | undefined;
-  /** The windows that wait for it, because it found the buffer full. */
-  overflowed: PrefetchWindow[] | undefined;
-
-  constructor(readonly to: Destination, readonly onFinish: OnFinish) {}
-
-  get exchange(): string {
-    return this.to.exchange;
-  }
-
-  load({ key, content, properties }: Payload): void {
-    this.key = key;
-    this.content = content;
-    this.properties = properties;
-    this.size = OVERHEAD + content.length;
-    properties.headers?.forEach((field) => this.size += 128 + field.length);
-  }
+  readonly dueAt?: number;
 }

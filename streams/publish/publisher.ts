@@ -7,20 +7,26 @@ import type { MessageHeaders } from "../message/headers.ts";
 import type { Message } from "../message/message.ts";
 import { type Observer, Subscriber } from "../support/rx.ts";
 import type { SendOptions } from "./compose.ts";
-import type { OutgoingMessage } from "./outgoing.ts";
+import type { Receipt } from "./outgoing.ts";
 import { conclude, type PublishContext, type PublishRequest, send } from "./send.ts";
+
+/**
+ * Works something out for each message of a publisher. `cause` is the received message that the body
+ * was made from. It is undefined if there is none, or if there are several, as in a batch.
+ */
+export type PerMessage<T, R> = (body: T, cause: Message<unknown> | undefined) => R;
 
 /** Options for every message of a stream. */
 export interface PublisherOptions<T> extends SendOptions {
   /** The routing key, or a function that gives it. Default: a forwarded message's own. */
-  key?: string | ((body: T) => string);
+  key?: string | PerMessage<T, string>;
   /** Headers, or a function that gives them. They are added to a forwarded message's own. */
-  headers?: MessageHeaders | ((body: T) => MessageHeaders);
+  headers?: MessageHeaders | PerMessage<T, MessageHeaders>;
   /**
    * Gives each message's id. By default an untouched message keeps its own, and one that was made
    * from another gets an id that is the same each time that the other is handled.
    */
-  id?: (body: T) => string;
+  id?: PerMessage<T, string>;
 }
 
 /** What a publisher has sent. */
@@ -82,11 +88,11 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
     const claim = inLine ? claimAt(this.#input, value) : claimForPublish(value, { parks: true });
     if (this.closed) return claim.requeue();
     this.#pending++;
-    const onFinish = (error: unknown, message?: OutgoingMessage) => {
+    const onFinish = (error: unknown, receipt?: Receipt) => {
       this.#pending--;
-      if (!error && message) {
+      if (receipt) {
         this.#totals.published++;
-        if (!message.routed) this.#totals.unrouted++;
+        if (!receipt.routed) this.#totals.unrouted++;
       }
       if (!conclude(claim, error)) outsideEmission(() => this.error(error));
       this.#conclude();

@@ -4,21 +4,13 @@ import type { Hold } from "../flow/window.ts";
 import type { AsyncCodec } from "../message/codec.ts";
 import { type MessageHeaders, withHeaders } from "../message/headers.ts";
 import { envelopeOf, type Message } from "../message/message.ts";
-import type { Server, Tracer } from "../message/tracer.ts";
+import type { Tracers } from "../message/tracer.ts";
 import { hasCode } from "../support/errors.ts";
 import type { Report } from "../support/events.ts";
 import { andThen } from "../support/values.ts";
 import { checkSendOptions, compose, type PublishOptions } from "./compose.ts";
-import type { Outbox } from "./outbox.ts";
-import { type Destination, type OnFinish, OutgoingMessage, type Payload } from "./outgoing.ts";
-
-/** The broker's confirm of one message. */
-export interface Receipt {
-  /** The id that the message was sent with. */
-  id: string;
-  /** Whether it reached at least one queue. */
-  routed: boolean;
-}
+import type { Entry, Outbox } from "./outbox.ts";
+import type { Destination, OnFinish, Payload, Receipt } from "./outgoing.ts";
 
 /** What publishing needs of a bus. */
 export interface PublishContext {
@@ -26,8 +18,7 @@ export interface PublishContext {
   report: Report;
   /** The publishers that `close()` must detach from their sources. */
   publishers: Set<{ unsubscribe(): void }>;
-  tracer?: Tracer;
-  server(): Server;
+  tracers: Tracers;
 }
 
 /** What to send, and where. */
@@ -36,32 +27,23 @@ export interface PublishRequest<T> {
   codec: AsyncCodec<T> | undefined;
   value: T | Message<T>;
   options: PublishOptions;
+  /** Whether it is a request, which `stats().published` leaves out. */
+  isRequest?: boolean;
 }
 
 /** Hands a value to the outbox. It never throws: `onFinish` hears of every failure. */
 export function send<T>(
-  { outbox, tracer, server }: PublishContext,
-  { to, codec, value, options }: PublishRequest<T>,
+  { outbox, tracers }: PublishContext,
+  { to, codec, value, options, isRequest }: PublishRequest<T>,
   claim: Claim,
   onFinish: OnFinish,
-): OutgoingMessage {
-  let endSpan: ((error: unknown) => void) | undefined;
-  const finish: OnFinish = !tracer ? onFinish : (error, message) => {
-    endSpan?.(error);
-    onFinish(error, message);
-  };
-  const message = new OutgoingMessage(to, finish);
-  message.mandatory = options.mandatory ?? false;
-  message.signal = options.signal;
-  if (options.delay) message.dueAt = performance.now() + options.delay;
+): Entry | undefined {
   const final = to.final ?? to;
+  const ends: ((error: unknown) => void)[] = [];
   const trace = (payload: Payload) => {
     const { key, content, properties } = payload;
     const headers: MessageHeaders = {};
-    // What a handler publishes by itself belongs under whatever span is active there.
-    const cause = (claim.idPath && claim.holds[0]?.message) || (envelopeOf(value) && value);
-    endSpan = tracer!.publish({
-      server: server(),
+    tracers.beginPublish({
       destination: final.name,
       exchange: final.exchange,
       key,
@@ -69,18 +51,38 @@ export function send<T>(
       correlationId: properties.correlationId,
       size: content.length,
       headers,
-      cause: cause as Message<unknown> | undefined,
-    });
+      cause: (claim.causes[0] ?? (envelopeOf(value) && value)) as Message<unknown> | undefined,
+    }, ends);
     properties.headers = withHeaders(properties.headers, headers);
     return payload;
   };
+  const finish: OnFinish = !tracers.seePublishes ? onFinish : (error, receipt) => {
+    tracers.endPublish(ends, error);
+    onFinish(error, receipt);
+  };
+  const { signal, delay } = options;
+  // If a forgotten key sent a delivery's result nowhere, the delivery would still be acknowledged.
+  const mayLackKey = options.key === undefined && claim.canPark;
+  const mandatory = options.mandatory ?? (mayLackKey && "ifKeyless" as const);
+  const dueAt = delay && performance.now() + delay;
   try {
     const payload = compose(final, codec, value, options, claim);
-    outbox.add(message, tracer ? andThen(payload, trace) : payload, claim.holds);
+    const message = { to, onFinish: finish, mandatory, counted: !isRequest, signal, dueAt };
+    return outbox.add(
+      message,
+      tracers.seePublishes ? andThen(payload, trace) : payload,
+      claim.holds,
+    );
   } catch (error) {
-    finish(error, message);
+    finish(error);
   }
-  return message;
+}
+
+/** The one received message that a value is, or was made from. A batch's result has none. */
+export function soleCauseOf(value: unknown, { causes }: Claim): Message<unknown> | undefined {
+  const isOwnCause = envelopeOf(value) && (causes.length === 0 || causes.includes(value));
+  if (isOwnCause) return value as Message<unknown>;
+  return causes.length === 1 ? causes[0] as Message<unknown> : undefined;
 }
 
 /** Settles a claim by how its publish ended. Returns false if the caller must raise the error. */
@@ -102,10 +104,10 @@ export function publish<T>(
   return new Promise((resolve, reject) => {
     checkSendOptions(request.options);
     const claim = hold ? new Claim([hold]) : claimForPublish(request.value);
-    send(bus, request, claim, (error, { properties, routed }) => {
+    send(bus, request, claim, (error, receipt) => {
       conclude(claim, error);
       if (error) reject(error);
-      else resolve({ id: properties.messageId!, routed });
+      else resolve(receipt!);
     });
   });
 }

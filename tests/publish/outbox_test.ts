@@ -3,15 +3,15 @@ import { setImmediate } from "node:timers/promises";
 import * as fc from "fast-check";
 import { WarrenError } from "@warren/rx";
 import { Outbox } from "../../streams/publish/outbox.ts";
-import { OutgoingMessage } from "../../streams/publish/outgoing.ts";
+import { PublishBuffer } from "../../streams/publish/buffer.ts";
 import { manualTimers } from "../support/timers.ts";
 
 const RUNS = { seed: 1, numRuns: 400 };
 
 /** An outbox in terms of plain notes. `on` hears of each `declare`, `send` and `finish`. */
 function outboxOf(on, bufferBytes = Infinity) {
-  const outbox = new Outbox(bufferBytes, () => {});
-  const [messages, notes] = [new Map(), new Map()];
+  const outbox = new Outbox(new PublishBuffer(bufferBytes), () => {});
+  const entries = new Map();
   return {
     add(note, encoded) {
       const { to } = note;
@@ -23,31 +23,33 @@ function outboxOf(on, bufferBytes = Infinity) {
         ...to === "queue" && { queue: to },
       };
       const onFinish = (error) => on.finish(note, error);
-      const message = new OutgoingMessage(destination, onFinish);
+      const message = {
+        to: destination,
+        onFinish,
+        mandatory: note.kind === "mandatory",
+        counted: true,
+        note,
+      };
       const payload = { key: "", content: new Uint8Array(note.size), properties: {} };
-      message.mandatory = note.kind === "mandatory";
-      messages.set(note, message);
-      notes.set(message, note);
-      outbox.add(message, encoded?.then(() => payload) ?? payload);
+      entries.set(note, outbox.add(message, encoded?.then(() => payload) ?? payload));
     },
     redeclare: (to) => outbox.redeclare([to]),
     connect: () =>
       outbox.connect({
         declare: (destination) => on.declare(destination.id),
-        send: (message) => on.send(notes.get(message)),
+        send: (entry) => on.send(entry.message.note),
       }),
     answer(note, accepted, routed) {
-      messages.get(note).routed = routed;
-      outbox.answered(messages.get(note), accepted);
+      outbox.answered(entries.get(note), !accepted ? "refused" : routed ? "confirmed" : "unrouted");
       outbox.pump();
     },
     disconnect(unanswered, error) {
       outbox.disconnect();
-      outbox.takeBack(unanswered.map((note) => messages.get(note)), error);
+      outbox.takeBack(unanswered.map((note) => entries.get(note)), error);
     },
-    abort: (note, error) => outbox.finish(messages.get(note), error),
+    abort: (note, error) => outbox.finish(entries.get(note), error),
     close: (error) => outbox.close(error),
-    load: () => ({ messages: outbox.size, bytes: outbox.bytes }),
+    load: () => ({ messages: outbox.size, bytes: outbox.buffer.bytes }),
     published: () => outbox.counts.published,
   };
 }

@@ -3,7 +3,10 @@ import { setImmediate } from "node:timers/promises";
 import { Consumer } from "../../streams/consume/consume.ts";
 import { Inbox } from "../../streams/consume/inbox.ts";
 import { Listener } from "../../streams/consume/listen.ts";
-import { DEFAULT_TRAITS } from "../../streams/consume/source.ts";
+import { SubscriptionLog } from "../../streams/consume/log.ts";
+import { PrefetchSizer } from "../../streams/consume/sizer.ts";
+import { linkOf } from "../../streams/flow/rxjs_internals.ts";
+import { PrefetchWindow } from "../../streams/flow/window.ts";
 import { TrackedObservable } from "../../streams/flow/tracked.ts";
 import { toRaw } from "../../streams/message/restore.ts";
 import { yieldIfOverdue } from "../../streams/support/time.ts";
@@ -16,17 +19,20 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
   const bodies = [];
   const removed = new Set();
   const report = (event) => event.type === "stalled" && assert.fail(event.message);
-  const owner = { counts: {}, bus: { report }, source: { name: "work" }, reportStall: assert.fail };
+  const window = new PrefetchWindow(
+    prefetch ?? 1,
+    { name: "work", report },
+    prefetch !== undefined,
+  );
   const decoder = { decode: (raw) => bodies[raw.fields.deliveryTag], codecOf() {} };
   const parkOrRetry = (raw, { outcome }) => {
     removed.add(raw.fields.deliveryTag);
     onSettle(bodies[raw.fields.deliveryTag], outcome);
-    return Promise.resolve("parked");
+    return Promise.resolve({ countAs: "parked", verb: "ack" });
   };
   let inbox, channel;
   const openChannel = () => {
     channel = {
-      prefetch,
       lost: false,
       flushSoon() {},
       settle(tag, verb) {
@@ -34,20 +40,21 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
         onSettle(bodies[tag], { type: verb === "ack" ? "acked" : "requeued" });
       },
     };
-    inbox.attach(channel, DEFAULT_TRAITS);
   };
   const messages = new TrackedObservable((subscriber) => {
-    inbox = owner.inbox = new Inbox(subscriber, { prefetch }, { name: "work", report });
-    inbox.receiver = durable
-      ? new Consumer(owner, { name: "work", decoder, parkOrRetry })
-      : new Listener(owner, decoder);
+    const log = new SubscriptionLog("work", "work", report);
+    const context = { window, pipeline: linkOf(subscriber), log };
+    const receiver = durable
+      ? new Consumer({}, { name: "work", decoder, parkOrRetry }, context)
+      : new Listener(context, decoder);
+    inbox = new Inbox(context, receiver, new PrefetchSizer(window, context.pipeline, receiver));
     openChannel();
     return () => inbox.stop();
   });
   return {
     messages,
-    places: () => inbox.window.taken,
-    holds: () => inbox.window.holds,
+    places: () => window.taken,
+    holds: () => window.holds,
     /** Waits until nothing is left that only yields the thread. */
     async quiet() {
       for (let turns = 0; turns < 3; turns++) await (yieldIfOverdue() ?? setImmediate());
@@ -55,16 +62,16 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
     deliver(body) {
       const raw = toRaw(new Uint8Array(), {});
       raw.fields.deliveryTag = bodies.push(body) - 1;
-      inbox.deliver(raw);
+      inbox.deliver(raw, channel);
     },
     loseChannel() {
       channel.lost = true;
-      inbox.detach();
+      inbox.channelLost();
       openChannel();
     },
     drain() {
       inbox.stop();
-      inbox.window.interrupt("shuttingDown");
+      window.interrupt("shuttingDown");
       inbox.complete();
     },
     complete: () => inbox.complete(),
