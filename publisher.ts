@@ -4,13 +4,14 @@ import { publisherFlags } from "./cli/publisher_flags.ts";
 import { run } from "./cli/run.ts";
 import { move, reporting, request, send } from "./cli/send.ts";
 import { checkTarget, remove } from "./cli/topology.ts";
-import { triage } from "./cli/triage.ts";
+import { purge, triage } from "./cli/triage.ts";
 
 // run() reads the flags, connects to the broker, and closes the bus afterwards or on Ctrl-C.
 await run(publisherFlags, async (bus, flags) => {
   const { action, exchange, queue } = flags;
   await refuseInput(flags);
   if (action === "delete") return await remove(bus, flags);
+  if (action === "purge") return await purge(bus, flags);
   if (action === "unpark" || action === "discard") return await triage(bus, flags);
 
   // A work queue, or an exchange. With no flags it is the fanout exchange market_data.

@@ -11,19 +11,18 @@ await run(subscriberFlags, async (bus, flags) => {
 
   const receiver = await receiverFor(bus, flags);
   // A message is acknowledged once its line is written, or its command has succeeded.
-  const done = subscribe(bus, flags, receiver.signal).pipe(receiver.work).forEach(() => {});
+  const done = subscribe(bus, flags).pipe(receiver.work).forEach(() => {});
   await receiver.waitFor(done);
 });
 
 function subscribe(
   bus: Bus,
   { exchange, queue, stream, bindings, limit, prefetch }: SubscriberFlags,
-  signal: AbortSignal | undefined,
 ): MessageSource<Message<Uint8Array>> {
   // This codec can't fail, so no message is parked or skipped for its body.
   const codec = asSent;
-  const options = { ...bindings, limit, prefetch, signal };
-  if (stream) return bus.stream(stream.name, { codec }).read({ ...options, from: stream.from });
+  const options = { ...bindings, limit, prefetch };
+  if (stream) return bus.stream(stream.name, { codec }).read({ ...options, ...stream });
   // A work queue, whose messages are shared with its other consumers.
   if (!exchange) return bus.queue(queue!.name, { ...queue, codec }).consume(options);
 

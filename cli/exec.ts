@@ -38,8 +38,18 @@ async function execute(
 ): Promise<Deno.CommandStatus & { complaint?: string }> {
   const env = { ...environment(message), WARREN_ATTEMPT: `${attempt}` };
   const args = ["-c", line];
-  const child = new Deno.Command("sh", { args, env, signal, stdin: "piped", stderr: "piped" })
+  // In a process group of its own, it doesn't get the terminal's Ctrl-C, and so can finish.
+  const child = new Deno.Command("sh", {
+    args,
+    env,
+    detached: true,
+    stdin: "piped",
+    stderr: "piped",
+  })
     .spawn();
+  const kill = () => Promise.try(() => Deno.kill(-child.pid, "SIGTERM")).catch(() => {});
+  signal.addEventListener("abort", kill);
+  globalThis.addEventListener("unload", kill);
   // A command needn't read its input.
   ReadableStream.from([inflated(message)]).pipeTo(child.stdin).catch(() => {});
   let tail = "";
@@ -51,6 +61,8 @@ async function execute(
     }
   })().catch(() => {});
   const status = await child.status;
+  signal.removeEventListener("abort", kill);
+  globalThis.removeEventListener("unload", kill);
   // Something that the command left running may keep its stderr open.
   await Promise.race([passedOn, sleep(100)]);
   return { ...status, complaint: tail.trim().split("\n").at(-1) };

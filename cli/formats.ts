@@ -27,8 +27,9 @@ export function formatter(
 export function peekFormatter(style: Style): (message: Message<Uint8Array>) => Line {
   return (message) => {
     const [death] = [message.headers["x-death"] ?? []].flat() as MessageHeaders[];
-    const why = death?.reason && paint("red", ` (${escape(`${death.reason} in ${death.queue}`)})`);
-    return formatter(style, ` [>]${why ?? ""}`)(message);
+    const reason = death?.reason ? `${death.reason} in ${death.queue}` : undefined;
+    if (style.format === "json") return escape(toRecord(message, reason));
+    return formatter(style, ` [>]${reason ? paint("red", ` (${escape(reason)})`) : ""}`)(message);
   };
 }
 

@@ -18,8 +18,6 @@ export interface Input {
   messages: Iterable<Body> | AsyncIterable<Body>;
   /** What to call the message, if there is only one. */
   label?: string;
-  /** Whether stdin has been read to its end. */
-  ended?: boolean;
 }
 
 export async function readInput(
@@ -35,10 +33,7 @@ export async function readInput(
     const advice = ", or name its encoding, as in --content-type 'text/plain; charset=latin1'";
     throw new Error(`it isn't UTF-8. Convert the input${format === "json" ? "" : advice}`);
   };
-  const input: Input = {
-    messages: readLines(Deno.stdin.readable, parse, () => input.ended = true),
-  };
-  return input;
+  return { messages: readLines(Deno.stdin.readable, parse) };
 }
 
 /** Throws if stdin has input that the flags leave no use for. */
@@ -109,7 +104,6 @@ export async function readFile(path: string): Promise<Buffer> {
 async function* readLines(
   stream: ReadableStream<Uint8Array>,
   parse: (line: Buffer, number: number) => Body,
-  onEnd: () => void,
 ): AsyncGenerator<Body> {
   let number = 1;
   try {
@@ -122,7 +116,6 @@ async function* readLines(
         number++;
       }
     }
-    onEnd();
   } catch (error) {
     throw new Failure(`Cannot send line ${number}: ${(error as Error).message}.`);
   }

@@ -1,11 +1,11 @@
 // What the subscriber can do in place of subscribing. Looking takes nothing and creates nothing.
 import { asSent, type Bus } from "../mod.ts";
 import { parkedFormatter, peekFormatter } from "./formats.ts";
-import { stdout } from "./output.ts";
+import { writeLines } from "./output.ts";
 import type { SubscriberFlags } from "./subscriber_flags.ts";
 import { note, plural, print, quote } from "./terminal.ts";
 import { remove, unbind } from "./topology.ts";
-import { selects } from "./triage.ts";
+import { isNarrowed, selects } from "./triage.ts";
 
 type Action = (bus: Bus, flags: SubscriberFlags) => Promise<void>;
 
@@ -20,7 +20,7 @@ export const actions: Record<NonNullable<SubscriberFlags["action"]>, Action> = {
 async function peek(bus: Bus, flags: SubscriberFlags): Promise<void> {
   const queue = bus.queue(flags.queue!.name, { codec: asSent });
   const messages = await queue.peek({ limit: flags.limit, force: flags.force });
-  await stdout.write(messages.map(peekFormatter(flags)));
+  await writeLines(messages.map(peekFormatter(flags)));
   note(`Showed ${plural(messages.length, "message")} of ${quote(queue.name)}, and took none.`);
 }
 
@@ -35,11 +35,10 @@ async function info(bus: Bus, { queue, format }: SubscriberFlags): Promise<void>
 
 async function listParked(bus: Bus, flags: SubscriberFlags): Promise<void> {
   const { queue, selection, limit } = flags;
-  const narrowed = selection.ids.length > 0 || selection.reason !== undefined;
   const all = await bus.queue(queue!.name, { codec: asSent })
-    .parked({ limit: narrowed ? undefined : limit });
+    .parked({ limit: isNarrowed(selection) ? undefined : limit });
   const chosen = all.filter((message) => selects(selection, message)).slice(0, limit);
-  await stdout.write(chosen.map(parkedFormatter(flags)));
+  await writeLines(chosen.map(parkedFormatter(flags)));
   if (all.length === 0) note(`Nothing is parked for ${queue!.name}.`);
   else if (chosen.length === 0) note(`None of ${plural(all.length, "parked message")} matches.`);
 }

@@ -24,7 +24,7 @@ const HELP: Help = {
   --rate 50/s   --delay 10m   --request (print the reply)
   --timeout 30s         give up after so long with no confirm or reply
   --id ID, --reason TEXT   which parked ones; words or --file mend one's body
-  --delete              remove an empty queue, or an unused exchange`,
+  --delete, --purge     remove an empty queue or unused exchange; empty a queue`,
 };
 
 const TARGET = ["exchange", "type", "key", "queue", "queue-type", "plain", "transient", "timeout"];
@@ -37,12 +37,13 @@ const ACTIONS = {
   from: [...TARGET, "create", "count", "mandatory", "allow-unrouted"],
   request: ["exchange", "key", "queue", "header", "file", "content-type", "rate", "timeout"],
   delete: ["queue", "exchange"],
+  purge: ["queue"],
 };
 
 export interface PublisherFlags extends CommonFlags {
   action?: keyof typeof ACTIONS;
-  /** Set if the messages are the lines of stdin. A pipe may never end, but a file should. */
-  stdin?: "pipe" | "file";
+  /** Whether the messages are the lines of stdin. */
+  stdin: boolean;
   text?: string;
   file?: string;
   from?: string;
@@ -71,11 +72,12 @@ export function publisherFlags(args: string[]): PublisherFlags {
     from: { type: "string" },
     unpark: { type: "boolean" },
     discard: { type: "boolean" },
+    purge: { type: "boolean" },
   }, HELP);
   const action = flags.action(ACTIONS);
   flags.exclude("queue", "exchange", "key");
   flags.exclude("mandatory", "allow-unrouted", "delay");
-  flags.need("queue", "unpark", "discard");
+  flags.need("queue", "unpark", "discard", "purge");
   if (action !== "discard") flags.need("unpark", "id", "reason");
   if (!action) flags.need("from", "count", "create");
   flags.need("queue", "create");
@@ -87,13 +89,13 @@ export function publisherFlags(args: string[]): PublisherFlags {
   const routed = careful && !common.queue && !flags.has("allow-unrouted");
   if (routed) flags.need("allow-unrouted", "delay");
   const sends = !action || action === "request";
-  const stdin = sends && flags.words.length === 0 && !flags.has("file") ? kindOf(0) : undefined;
+  const stdin = sends && flags.words.length === 0 && !flags.has("file") && !!kindOf(0);
   checkBody(flags, action);
   return {
     ...common,
     action,
     stdin,
-    text: textOf(flags, common, stdin !== undefined, sends),
+    text: textOf(flags, common, stdin, sends),
     file: flags.one("file"),
     from: flags.one("from"),
     key: flags.one("key"),
@@ -111,7 +113,7 @@ export function publisherFlags(args: string[]): PublisherFlags {
 
 /** Refuses words or a file where they would be ignored, or would replace many messages' bodies. */
 function checkBody(flags: Flags, action: PublisherFlags["action"]): void {
-  const other = ["file", "discard", "from", "delete"].find((name) => flags.has(name));
+  const other = ["file", "discard", "from", "delete", "purge"].find((name) => flags.has(name));
   if (other && flags.words.length > 0) {
     throw new UsageError(`Words don't go with --${other}. Leave one of them out.`);
   }

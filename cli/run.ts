@@ -3,7 +3,6 @@ import type { Bus, BusEvent, ConnectOptions, ErrorCode } from "../mod.ts";
 import { command } from "./advice.ts";
 import { Answer, Failure, stop, stopped, UsageError } from "./exit.ts";
 import type { CommonFlags } from "./flags.ts";
-import { stdout } from "./output.ts";
 import { note, warn } from "./terminal.ts";
 
 const DEFAULT_URL = "amqp://localhost";
@@ -30,10 +29,6 @@ export async function run<F extends CommonFlags>(
   job: (bus: Bus, flags: F) => Promise<void>,
 ): Promise<never> {
   let failure: unknown;
-  stdout.onError = (error) => {
-    const cause = `Cannot write the output: ${(error as Error).message}.`;
-    stop(error instanceof Deno.errors.BrokenPipe ? undefined : new Failure(cause));
-  };
   try {
     const flags = parse(Deno.args);
     const bus = await open(flags);

@@ -1,18 +1,18 @@
 // The publisher's jobs, other than triage.
-import { setTimeout as sleep } from "node:timers/promises";
-import { asSent, type Bus, type Message, pull, type Target } from "../mod.ts";
+import type { Observable } from "npm:rxjs@^7.5.4";
+import { asSent, type Bus, handle, type Message, pull, type Target, where } from "../mod.ts";
 import { Failure, stopped } from "./exit.ts";
 import { formatter } from "./formats.ts";
 import { type Body, readInput } from "./input.ts";
-import { stdout } from "./output.ts";
+import { writeLines } from "./output.ts";
 import { watchConfirms } from "./progress.ts";
 import type { PublisherFlags } from "./publisher_flags.ts";
 import { finishFirst } from "./run.ts";
 import { note, plural, print, quote } from "./terminal.ts";
 import { watchCreations } from "./topology.ts";
 
-type Bodies = Iterable<Body> | AsyncIterable<Body>;
-
+/** How many lines are read ahead of the broker's confirms. */
+const READ_AHEAD = 2048;
 /** How many keys a replay remembers to have reached a queue. */
 const MAX_KEYS = 10_000;
 
@@ -43,32 +43,36 @@ export async function send(
   const { key, headers, contentType, mandatory, delay, rate, stdin, timeout } = flags;
   const options = { key, headers, contentType, mandatory, delay };
   const input = await readInput(flags);
-  let messages = rate ? paced(input.messages, rate) : input.messages;
+  // pull() reads only as fast as the broker confirms, so input of any length takes little memory.
+  let messages = pull(input.messages, {
+    prefetch: Math.ceil(Math.min(rate ?? Infinity, READ_AHEAD)),
+  });
+  if (rate) messages = messages.pipe(handle((message) => message, { rate }));
   if (flags.format === "json" && flags.exchange && mandatory) {
     messages = tryingEachKey(messages, key, (message) => target.publish(message, options));
   }
-
-  // pull() reads only as fast as the broker confirms, so input of any length takes little memory.
   const publisher = target.publisher(options);
-  pull(messages, { prefetch: 2048 }).subscribe(publisher);
-  await watchConfirms(bus, publisher.done, { timeout, verb: stdin && "Sent" });
+  messages.subscribe(publisher);
+  await watchConfirms(bus, publisher.done, { timeout, verb: stdin ? "Sent" : undefined });
 
   const { published } = bus.stats();
   const summary = `Sent ${plural(published, "message")}`;
-  if (input.label !== undefined && published > 0) await print(` [x] Sent ${input.label}`);
-  else if (input.ended) note(`${summary}.`);
-  else if (stdin === "pipe") note(`${summary}, and stopped before the end of the input.`);
-  else throw new Failure(`${summary}, and stopped before the end of the input.`);
+  if (input.label !== undefined && published > 0) return await print(` [x] Sent ${input.label}`);
+  // Ctrl-C also ends the program that writes the input, so even its end may have come too soon.
+  if (stopped.aborted) throw new Failure(`${summary}, and stopped before the end of the input.`);
+  note(`${summary}.`);
 }
 
 /** Sends one request at a time, and prints the body of each reply. */
 export async function request(target: Target<unknown>, flags: PublisherFlags): Promise<void> {
-  const { key, headers, contentType, timeout, rate = Infinity } = flags;
+  const { key, headers, contentType, timeout, rate } = flags;
+  const options = { key, headers, contentType, timeout, codec: asSent };
   const format = formatter({ format: "body" });
-  for await (const body of paced((await readInput(flags)).messages, rate)) {
-    const options = { key, headers, contentType, timeout, codec: asSent };
-    await stdout.write([format(await target.request(body, options))]);
-  }
+  await pull((await readInput(flags)).messages, { prefetch: 1 })
+    .pipe(
+      handle(async (body) => writeLines([format(await target.request(body, options))]), { rate }),
+    )
+    .forEach(() => {});
 }
 
 export async function move(
@@ -87,31 +91,21 @@ export async function move(
   note(`${summary}.`);
 }
 
-/** Lets through at most `rate` a second, and holds none back that has been read. */
-async function* paced(messages: Bodies, rate: number): AsyncGenerator<Body> {
-  let dueAt = 0;
-  for await (const message of messages) {
-    while (performance.now() < dueAt) await sleep(Math.min(dueAt - performance.now(), 1000));
-    // Timers fire late, and high rates can be reached only by making a little of that up.
-    dueAt = (dueAt ? Math.max(dueAt, performance.now() - 5) : performance.now()) + 1000 / rate;
-    yield message;
-  }
-}
-
 /**
  * Publishes the first message of each key by itself, and lets the others through. So a replay
  * stops at the first key that no queue takes, and not thousands of messages later.
  */
-async function* tryingEachKey(
-  messages: Bodies,
+function tryingEachKey(
+  messages: Observable<Body>,
   fixed: string | undefined,
   publish: (message: Body) => Promise<unknown>,
-): AsyncGenerator<Body> {
+): Observable<Body> {
   const taken = new Set<string>();
-  for await (const message of messages) {
+  const tryKey = (message: Body) => {
     const key = fixed ?? (message as Message<unknown>).key;
-    if (taken.has(key)) yield message;
-    else await publish(message);
+    if (taken.has(key)) return message;
     if (taken.size < MAX_KEYS) taken.add(key);
-  }
+    return publish(message).then(() => undefined);
+  };
+  return messages.pipe(handle(tryKey), where((unsent) => unsent !== undefined));
 }

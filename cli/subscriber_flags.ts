@@ -1,10 +1,11 @@
 import type { Bindings } from "../mod.ts";
 import { UsageError } from "./exit.ts";
 import { type CommonFlags, Flags, type Help } from "./flags.ts";
+import { kindOf } from "./terminal.ts";
 
 const HELP: Help = {
   script: "subscriber.ts",
-  summary: "Print messages from RabbitMQ. A queue's are removed once they are written.",
+  summary: "Print messages from RabbitMQ. Reading a queue removes its messages.",
   examples: [
     ["", "the fanout exchange market_data"],
     ["-e orders -k 'order.#'", "a copy of what passes; -q keeps it"],
@@ -12,7 +13,7 @@ const HELP: Help = {
     ["-q jobs --peek", "look, and take none; --info counts"],
     ["-q jobs --parked", "what failed; --id ID, --reason TEXT"],
     ["-q jobs --exec ./job.sh", "a command for each, body on stdin"],
-    ["--stream audit --since 1h", "or since a time, or first"],
+    ["--stream audit --since 1h", "or a time, or first; --to-end stops"],
   ],
   flags: `
   -e, --exchange NAME   -t, --type fanout|topic|direct|headers
@@ -22,7 +23,7 @@ const HELP: Help = {
   --format pretty|body|json   json is lossless, and the publisher reads it
   -v, --verbose         also show times, properties and headers
   --force               --peek at a quorum queue that counts it as a delivery
-  -n, --count N         stop after N messages, having fetched no more
+  -n, --count N | --all   how many to take; a queue needs one of them in a pipe
   --idle-timeout 10s    stop after so long with none   --prefetch N
   --delete, --unbind    remove an empty queue or an exchange, or a binding`,
 };
@@ -39,7 +40,7 @@ const ACTIONS = {
 export interface SubscriberFlags extends CommonFlags {
   action?: keyof typeof ACTIONS;
   bindings: Bindings;
-  stream?: { name: string; from?: "first" | Date };
+  stream?: { name: string; from?: "first" | Date; follow: boolean };
   exec?: string;
   verbose: boolean;
   force: boolean;
@@ -61,15 +62,18 @@ export function subscriberFlags(args: string[]): SubscriberFlags {
     exec: { type: "string" },
     stream: { type: "string" },
     since: { type: "string" },
+    "to-end": { type: "boolean" },
+    all: { type: "boolean" },
   }, HELP);
   if (flags.words.length > 0) {
     throw new UsageError("The subscriber takes only flags. Type -e EXCHANGE, -k KEY or -q QUEUE.");
   }
   const action = flags.action(ACTIONS);
-  flags.need("queue", "peek", "info", "parked", "unbind");
+  flags.need("queue", "peek", "info", "parked", "unbind", "all");
+  flags.exclude("all", "count");
   flags.need("parked", "id", "reason");
   flags.need("peek", "force");
-  flags.need("stream", "since");
+  flags.need("stream", "since", "to-end");
   flags.exclude("stream", "queue", "exchange", "transient");
   flags.exclude("exec", "format", "verbose");
   flags.need("exchange", "key", "header", "unbind");
@@ -82,18 +86,32 @@ export function subscriberFlags(args: string[]): SubscriberFlags {
   if (flags.has("verbose") && common.format === "body") {
     throw new UsageError("--format body shows only bodies. Leave it or --verbose out.");
   }
+  if (!action) checkPipe(flags);
   const stream = flags.one("stream");
   return {
     ...common,
     action,
     bindings: { keys, headers, match: flags.choice("match", ["all", "any"]) },
-    stream: stream === undefined ? undefined : { name: stream, from: since(flags) },
+    stream: stream === undefined
+      ? undefined
+      : { name: stream, from: since(flags), follow: !flags.has("to-end") },
     exec: flags.one("exec"),
     verbose: flags.has("verbose"),
     force: flags.has("force"),
     idleTimeout: flags.duration("idle-timeout") ?? Infinity,
     prefetch: flags.integer("prefetch", 65535),
   };
+}
+
+/** A message is acknowledged once its line is written, and a pipe never tells what was read of that. */
+function checkPipe(flags: Flags): void {
+  const isDeliberate = ["count", "all", "exec"].some((name) => flags.has(name));
+  if (!flags.has("queue") || isDeliberate || kindOf(1) !== "pipe") return;
+  throw new UsageError(
+    "This would take the queue's messages into a pipe, and lose those that the next program " +
+      "doesn't read. Say how many to take, with -n COUNT or --all. To look without taking, type " +
+      "--peek. To remove each only when a command has succeeded, type --exec COMMAND.",
+  );
 }
 
 function since(flags: Flags): "first" | Date | undefined {

@@ -1,5 +1,5 @@
 import process from "node:process";
-import { stdout } from "./output.ts";
+import { writeLines } from "./output.ts";
 
 /** Control characters, stray bytes, line separators, and those that reorder the text around them. */
 const UNSAFE = /[\p{Cc}\p{Cs}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
@@ -42,7 +42,7 @@ export function quote(name: string): string {
 }
 
 export function print(line: string): Promise<void> {
-  return stdout.write([escape(line)]);
+  return writeLines([escape(line)]);
 }
 
 let statusShown = false;

@@ -42,7 +42,7 @@ Deno.test("--info counts what is waiting, the consumers and what is parked", asy
   const info = async (...args) => (await subscribe(["-q", queue.name, "--info", ...args])).out;
   assert.equal(await info(), `${queue.name}: 5 waiting, 0 consumers, 2 parked\n`);
   assert.match((await subscribe(["-q", queue.name, "--info"])).err, /acknowledged/);
-  await using _worker = await subscriber(["-q", queue.name]);
+  await using _worker = await subscriber(["-q", queue.name, "--all"]);
   await until(async () => (await queue.info()).consumers === 1 && await queue.depth() === 0);
   await until(async () =>
     await info("--format", "json") === '{"messages":0,"consumers":1,"parked":2}\n'
@@ -100,7 +100,9 @@ Deno.test("the subscriber says where it is and whether it removes messages, then
 
 Deno.test("a queue that a typo creates is announced, with a command that removes it", async () => {
   for (const name of [unique("work.dql"), unique("-it's $(odd)"), unique("red\x1b[31m")]) {
-    const { err } = await succeeds(subscribe([`--queue=${name}`, "--idle-timeout", "1ms"]));
+    const { err } = await succeeds(
+      subscribe([`--queue=${name}`, "--all", "--idle-timeout", "1ms"]),
+    );
     await succeeds(follow(err, /Created queue/));
     assert.equal(await isOnBroker("Queue", name), false);
     assert.equal(await isOnBroker("Queue", `${name}.parked`), false);

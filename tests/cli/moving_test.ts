@@ -25,7 +25,12 @@ for (const exists of [false, true]) {
     if (exists) await bus.fanout(work).publish("first");
     await fill(queue, numbers(5000));
     const line = `sub -q ${queue.name} --format json | pub -e ${work} --format json`;
-    await fails(shell(line).ended, exists ? /No queue is bound/ : /There is no exchange.*type -q/);
+    const { err } = await fails(
+      shell(line).ended,
+      /would take the queue's messages into a pipe/,
+      exists ? 2 : 1,
+    );
+    assert.match(err, exists ? /Sent 0 messages/ : /There is no exchange.*type -q/);
     await depthBecomes(queue, 5000);
     assert.deepEqual(sorted(bodies(await takeFrom(queue, 5000))), numbers(5000));
     assert.equal(await isOnBroker("Exchange", work), exists);

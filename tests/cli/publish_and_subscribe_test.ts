@@ -25,12 +25,15 @@ Deno.test("keys make a topic exchange, headers a headers one, and a queue keeps 
   const [topic, headers, queue] = [unique("topic"), unique("headers"), unique("audit")];
   await using keyed = await subscriber(["-e", topic, "-k", "a.*", "-k", "c", "-n", 2]);
   await using matching = await subscriber(["-e", headers, "-H", "kind=a=b", "-n", 1]);
-  await subscribe(["-e", topic, "-k", "#", "-q", queue, "--idle-timeout", "1ms"]);
+  await subscribe(["-e", topic, "-k", "#", "-q", queue, "--all", "--idle-timeout", "1ms"]);
   for (const key of ["a.x", "b", "c"]) await publish(["-e", topic, "-k", key, "hi"]);
   for (const kind of ["a", "a=b"]) await publish(["-e", headers, "-H", `kind=${kind}`, kind]);
   assert.equal((await keyed.ended).out, " [x] Received a.x: hi\n [x] Received c: hi\n");
   assert.equal((await matching.ended).out, " [x] Received a=b\n");
-  assert.equal(lines((await subscribe(["-q", queue, "--idle-timeout", "1s"])).out).length, 3);
+  assert.equal(
+    lines((await subscribe(["-q", queue, "--all", "--idle-timeout", "1s"])).out).length,
+    3,
+  );
 });
 
 Deno.test("piped lines come back the same, with one summary", async () => {
@@ -106,7 +109,7 @@ Deno.test("a slow reader slows the subscriber, and a second Ctrl-C exits at once
   await using bus = await open();
   const queue = bus.queue(unique("jobs"));
   await fill(queue, numbers(40).map(() => "x".repeat(1 << 20)));
-  const args = ["-q", queue.name, "--prefetch", 4];
+  const args = ["-q", queue.name, "--all", "--prefetch", 4];
   await using stuck = await subscriber(args, { read: false });
   const reader = stuck.child.stdout.getReader();
   await reader.read();
@@ -141,11 +144,11 @@ for (const signal of ["SIGINT", "SIGTERM"]) {
     const input = new ReadableStream({
       pull: (stream) => stream.enqueue(new TextEncoder().encode(`${next++}\n`)),
     });
-    await using reader = await subscriber(["-q", queue.name, "--format", "body"]);
+    await using reader = await subscriber(["-q", queue.name, "--all", "--format", "body"]);
     await using writer = script("publisher", ["-q", queue.name], { input });
     await until(() => lines(reader.out).length > 500);
     const [read, written] = await Promise.all([reader.kill(signal), writer.kill(signal)]);
-    assert.deepEqual([read.code, written.code], [0, 0]);
+    assert.deepEqual([read.code, written.code], [0, 1]);
     const sent = Number(/Sent (\d+)/.exec(written.err)[1]);
     await depthBecomes(queue, sent - lines(read.out).length);
   });
@@ -172,7 +175,7 @@ Deno.test("with the broker gone, the timeouts end both scripts with a failure", 
   await using writer = script("publisher", [...flags, "--timeout", "2s"], { input });
   typing.write("one\n");
   await takeFrom(bus.queue(queue), 1);
-  await using reader = await subscriber([...flags, "--idle-timeout", "2s"]);
+  await using reader = await subscriber([...flags, "--all", "--idle-timeout", "2s"]);
   proxy.down();
   typing.write("two\n");
   const [written, read] = [await writer.ended, await reader.ended];
