@@ -17,13 +17,13 @@ import {
   propagation,
   ROOT_CONTEXT,
   trace,
-} from "npm:@opentelemetry/api@^1.9.0";
+} from "npm:@opentelemetry/api@^1.10.0";
 import {
   type Attributes,
   type Span,
   SpanKind,
   SpanStatusCode,
-} from "npm:@opentelemetry/api@^1.9.0";
+} from "npm:@opentelemetry/api@^1.10.0";
 import type { Message } from "./streams/message/message.ts";
 import type { Server, Tracer } from "./streams/message/tracer.ts";
 import { messageOf, WarrenError } from "./streams/support/errors.ts";

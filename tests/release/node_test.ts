@@ -7,7 +7,7 @@ import { condaEnvironment } from "../../tools/broker/mod.ts";
 import { open, unique, url } from "../support/broker.ts";
 import { root, start } from "../support/process.ts";
 
-const bin = `${await condaEnvironment("nodejs-22", ["nodejs=22"])}/bin`;
+const bin = `${await condaEnvironment("nodejs-26", ["nodejs=26"])}/bin`;
 const folder = mkdtempDisposableSync(`${tmpdir()}/warren-node-`);
 Deno.test.afterAll(() => folder.remove());
 
@@ -28,20 +28,20 @@ await Deno.remove(`${folder.path}/warren`, { recursive: true });
 await run("app", `${bin}/npm`, "install", "--engine-strict", "./warren.tgz", "rxjs@7");
 const installed = `${folder.path}/app/node_modules/@warren/rx`;
 
-Deno.test("the tarball publishes and consumes on Node 22", async () => {
+Deno.test("the tarball publishes and consumes on Node 26", async () => {
   await using bus = await open();
   const queue = bus.queue(unique("node"));
   await Deno.copyFile(`${root}/tests/programs/on_node.mjs`, `${folder.path}/app/main.mjs`);
   const { out, err } = await run("app", `${bin}/node`, "main.mjs", url, queue.name);
   const { node, handled } = JSON.parse(out);
-  assert.match(node, /^22\./);
+  assert.match(node, /^26\./);
   assert.deepEqual([handled, err, await queue.depth()], [[1, 2, 3], "", 0]);
   await queue.delete();
 });
 
-Deno.test("the tarball states that it needs Node 22 or later, and one amqplib", async () => {
+Deno.test("the tarball states that it needs Node 26 or later, and one amqplib", async () => {
   const manifest = JSON.parse(await Deno.readTextFile(`${installed}/package.json`));
-  assert.deepEqual(manifest.engines, { node: ">=22" });
+  assert.deepEqual(manifest.engines, { node: ">=26" });
   assert.equal(manifest.dependencies.amqplib, "2.4.6");
 });
 
