@@ -209,7 +209,7 @@ Deno.test("a publisher that is stopped before the end of a file fails, and says 
 
 Deno.test("one Ctrl-C drains under deno task too, which passes the signal on again", async () => {
   // With job control, the task has a process group of its own, which a terminal would signal.
-  const line = `set -m; "$DENO" task -q sub -q ${unique("jobs")} & ` +
+  const line = `set -m; "$DENO" task -q sub -q ${unique("jobs")} --all & ` +
     `trap 'kill -INT -- -$!' TERM; wait; wait $!`;
   await using task = shell(line);
   await until(() => task.err.includes("Waiting"));
