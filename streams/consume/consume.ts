@@ -4,6 +4,8 @@ import type { Arguments, QueueSpec } from "../amqp/declarations.ts";
 import { isStream } from "../amqp/refusals.ts";
 import { type Declared, deliveryLimitOf, dropLimitOf, mayBeQuorum } from "../amqp/topology.ts";
 import { ROUTING } from "../flow/advice.ts";
+import type { Link } from "../flow/link.ts";
+import { linkOf } from "../flow/rxjs_internals.ts";
 import { type DeliverySource, type Outcome, Settlement } from "../flow/settlement.ts";
 import { TrackedObservable } from "../flow/tracked.ts";
 import { asSent, type AsyncCodec } from "../message/codec.ts";
@@ -49,16 +51,17 @@ export function consume<M>(
   options: SourceOptions,
 ): MessageSource<M> {
   checkSourceOptions(options);
-  let latest: Subscriber<unknown> | undefined;
+  let latest: Link | undefined;
   const subscribe = (subscriber: Subscriber<M>) => {
-    if (latest && !latest.closed) {
+    // Behind share(), retry() subscribes again before the pipeline that failed has left.
+    if (latest && !latest.closed && !latest.hadError) {
       throw invalid(
         `This consume() of queue ${quote(source.name)} already has a subscriber, and two would ` +
           `compete for its messages. ${ROUTING} To show both every message, use share(). To ` +
           "handle more at once, give the handler a concurrency.",
       );
     }
-    latest = subscriber;
+    latest = linkOf(subscriber);
     const makeReceiver = (context: ReceiverContext) => new Consumer(bus, source, context);
     new BrokerSubscription(bus, source, options, subscriber, makeReceiver);
   };

@@ -21,10 +21,10 @@ export class Throttle {
     // More results would only add to a publishing buffer that is full.
     const full = holds.find((hold) => hold.window.overflows > 0)?.window;
     if (full) return full.until(() => full.overflows === 0);
-    // The source of a value that is only now being emitted has just asked the same.
-    const turn = holds.length > 0 && currentEmission()?.arrivals !== 1
-      ? yieldIfOverdue()
-      : undefined;
+    // The source of a value that is only now being emitted has just asked the same. A test delivery's
+    // window has no limit, and yielding would take it out of a TestScheduler's virtual time.
+    const isFromSource = holds[0]?.window.size < Infinity;
+    const turn = isFromSource && currentEmission()?.arrivals !== 1 ? yieldIfOverdue() : undefined;
     if (turn || (this.#interval === 0 && !this.pause.active)) return turn;
     const [now, dueAt] = [performance.now(), Math.max(this.#nextAt, this.pause.until)];
     if (now < dueAt) {

@@ -186,3 +186,14 @@ Deno.test("any JSON value, with integers of any size, survives the codec", () =>
   const survives = (body) => assert.deepEqual(codec.decode(codec.encode(body)), body);
   return fc.assert(fc.property(value, survives), { seed: 1, numRuns: 300 });
 });
+
+Deno.test("a value that JSON can't carry is refused with the name of its field", async () => {
+  await using bus = await open();
+  const queue = bus.queue(unique("orders"));
+  await rejects(
+    queue.publish({ order: { total: NaN } }),
+    "UNENCODABLE",
+    /body\.order\.total: .*NaN/,
+  );
+  await rejects(queue.publish([1, { tags: new Set() }]), "UNENCODABLE", /body\.1\.tags: .*Set/);
+});

@@ -32,9 +32,14 @@ Deno.test("the waits of a pause double with each message, however many attempts 
   await using bus = await open();
   const queue = await queueOf(bus, numbers(10));
   const options = { attempts: 6, backoff: 0, pauseAfter: 1 };
-  using _run = observe(queue.consume().pipe(handle(() => fail("down"), options)));
-  // Waits of 1 and 2 s come before the third. If each attempt doubled them, the second would be 30 s.
+  const startedAt = [];
+  const work = (m) => fail(startedAt[m.body] ??= performance.now());
+  using _run = observe(queue.consume().pipe(handle(work, options)));
+  // If each attempt doubled the waits, the second would be 30 s.
   await until(() => bus.stats().parked === 3, 15_000);
+  // They are 1 and 2 s, less a quarter at most.
+  const waits = [startedAt[1] - startedAt[0], startedAt[2] - startedAt[1]];
+  assert.ok(waits[0] >= 750 && waits[1] >= 1500, `The waits were ${waits}`);
 });
 
 Deno.test("a success between failures starts pauseAfter's count again", async () => {

@@ -178,3 +178,13 @@ Deno.test("in virtual time, a busy key doesn't starve a quiet one of handleLates
     expectObservable(source).toBe("-----1----a----(6|)");
   });
 });
+
+Deno.test("a test delivery's x-retry-round counts, as on a broker", async () => {
+  const outcomes = await Promise.all([0, 1, 2].map((round) => {
+    const delivery = testDelivery("job", { headers: { "x-retry-round": round } });
+    const down = () => Promise.reject(new Error("down"));
+    of(delivery).pipe(handle(down, { retryLater: [10, 20] })).subscribe();
+    return delivery.outcome;
+  }));
+  assert.deepEqual(outcomes.map((it) => it.delay ?? it.type), [10, 20, "parked"]);
+});

@@ -260,3 +260,10 @@ Deno.test("a publish waits for the bus's earlier reader of what comes next", asy
   await stream.publish("new");
   assert.deepEqual(bodies(await got), ["new"]);
 });
+
+Deno.test("with follow: false, a stream is read from its first message", async () => {
+  await using bus = await open();
+  const stream = bus.stream(unique("audit"));
+  await fill(stream, numbers(3));
+  assert.deepEqual(bodies(await all(stream.read({ follow: false }))), numbers(3));
+});

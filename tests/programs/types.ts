@@ -216,3 +216,24 @@ quotes.listen().subscribe((m) => m.ack());
 quotes.listen().pipe(mapBody(toAlert)).subscribe((m) => m.ack());
 // @ts-expect-error: parking needs a reason
 testDelivery(1).park();
+
+// A handler must hand over its Observable, and may give up on its message in a typed relay.
+// @ts-expect-error: a Subscription hides how the work ends
+lines.consume().pipe(handle((m) => of(m).subscribe()));
+// @ts-expect-error: also from an async handler of batches
+lines.consume().pipe(handleBatch((all) => Promise.resolve(of(all).subscribe())));
+lines.consume().pipe(handle((m) => JSON.parse(m.body)));
+lines.consume().pipe(handle((m) => m.body ? { score: 1 } : m.park("empty")))
+  .subscribe(scores.publisher({ key: (body, m) => `${body.score} ${m?.headers.tenant}` }));
+lines.consume().pipe(handle(async (m) => await m.body ? { score: 1 } : m.requeue()))
+  .subscribe(scores.publisher());
+lines.consume({ deadLetter: true }).forEach((m): void => m.park("any"));
+
+// @ts-expect-error: a durable subscription to a topic needs keys
+alerts.consume("pager");
+// @ts-expect-error: also with other options
+alerts.consume("pager", { limit: 1 });
+// @ts-expect-error: and so does a binding
+alerts.bind("pager", {});
+
+is<"order.paid">()(testDelivery(1, { key: "order.paid" }).key);

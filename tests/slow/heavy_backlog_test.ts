@@ -45,10 +45,12 @@ for (const kind of ["consume", "listen", "read"]) {
     await using bus = await open();
     const name = unique("growing");
     const target = kind === "read" ? bus.stream(name) : bus.fanout(name);
-    if (kind === "read") await fill(target, tinyThenLarge());
+    // The messages must be waiting, or they would come too slowly to overfill the prefetch.
+    if (kind === "consume") await target.bind(name);
+    if (kind !== "listen") await fill(target, tinyThenLarge());
     await using worker = program("growing_bodies", url, kind, name, 3300);
     await until(() => worker.err.includes("ready"));
-    if (kind !== "read") await fill(target, tinyThenLarge());
+    if (kind === "listen") await fill(target, tinyThenLarge());
     const { code, out, err } = await worker.ended;
     assert.equal(code, 0, err);
     const { outOfTurn, peak } = JSON.parse(out);

@@ -6,7 +6,7 @@ async function readVersion() {
 }
 
 // Asked of the shared broker, since a private one's configuration can depend on the answer.
-const version = await readVersion();
+export const version = await readVersion();
 
 /** Whether the tests run on a RabbitMQ before `release`, such as "3.13". */
 export function olderThan(release) {

@@ -2,6 +2,7 @@
  * Warren beside amqplib as an expert writes it, and three clients as they are usually used.
  *
  *     deno task bench
+ *     deno task bench --own-cores                # the broker and the client get a core each
  *     deno task bench --rounds 5 --clients warren,amqplib jobs distant
  *     deno task bench --rounds 1 --scale 0.01    # only to see that it all runs
  *
@@ -11,6 +12,7 @@ import { cpus, totalmem } from "node:os";
 import { connect } from "../../mod.ts";
 import { startBroker } from "../broker/mod.ts";
 import { chart } from "./chart.ts";
+import { moveToCore } from "./cores.ts";
 import { readOptions } from "./options.ts";
 import { cell, compare, comparisonTable, sweepTable, table } from "./report.ts";
 import { runStartUp, runSweep, runWorkload, type Samples } from "./runner.ts";
@@ -21,7 +23,9 @@ const FEWEST_MESSAGES = 8;
 const options = readOptions(Deno.args);
 const { rounds, scale } = options;
 
+if (options.ownCores) await moveToCore(0);
 await using broker = await startBroker();
+if (options.ownCores) await moveToCore(1);
 await using bus = await connect(broker.url);
 const bench = { broker, bus };
 const results: Record<string, Samples> = {};
@@ -83,7 +87,8 @@ async function runRow(name: string): Promise<void> {
 
 console.log(
   `RabbitMQ ${broker.version}, Deno ${Deno.version.deno}, ${cpus().length} × ${cpus()[0].model}, ` +
-    `${Math.round(totalmem() / 2 ** 30)} GiB, rounds: ${rounds}, scale: ${scale}`,
+    `${Math.round(totalmem() / 2 ** 30)} GiB, rounds: ${rounds}, scale: ${scale}, ` +
+    (options.ownCores ? "a core each" : "shared cores"),
 );
 for (const name of options.rows) {
   console.error(`${(performance.now() / 1000).toFixed(0).padStart(4)} s  ${name}`);

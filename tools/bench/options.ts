@@ -10,13 +10,15 @@ export interface Options {
   /** A number of messages, and a size of body in bytes, in place of each row's own. */
   count?: number;
   size?: number;
+  /** Whether the broker and the client get a core each, as they have when deployed. */
+  ownCores: boolean;
   /** Where to write the SVG. */
   chart?: string;
 }
 
 const ROWS = [...Object.keys(COMPARED), "start-up", "growth"];
 const CLIENTS = [...new Set(Object.values(COMPARED).flatMap(({ clients }) => clients))];
-const USAGE = `Usage: deno task bench [--rounds 3] [--clients A,B] [--chart FILE]
+const USAGE = `Usage: deno task bench [--rounds 3] [--clients A,B] [--own-cores] [--chart FILE]
   [--scale 1 | --count N] [--size BYTES] [ROW…]
 Rows: ${ROWS.join(" ")}
 Clients: ${CLIENTS.join(" ")}`;
@@ -33,6 +35,7 @@ export function readOptions(args: string[]): Options {
         count: { type: "string" },
         size: { type: "string" },
         chart: { type: "string" },
+        "own-cores": { type: "boolean", default: false },
       },
       allowPositionals: true,
     });
@@ -49,7 +52,8 @@ export function readOptions(args: string[]): Options {
     }
     const rows = choose("row", positionals, ROWS);
     const clients = choose("client", values.clients?.split(",") ?? [], CLIENTS);
-    return { rows, clients, rounds, scale, count, size, chart: values.chart };
+    const { chart, "own-cores": ownCores } = values;
+    return { rows, clients, rounds, scale, count, size, ownCores, chart };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
     Deno.exit(2);

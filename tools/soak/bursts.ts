@@ -21,9 +21,9 @@ export function planBursts(faults: Fault[], random: Random): Fault[][] {
   let room = 0;
   for (const fault of faults) {
     const nodesDown = bursts.at(-1)?.filter(({ killsNode }) => killsNode).length;
-    if (room === 0 || (fault.killsNode && nodesDown === 2)) {
+    if (room === 0 || fault.isDeploy || (fault.killsNode && nodesDown === 2)) {
       bursts.push([]);
-      room = Math.floor(random.between(1, LARGEST + 1));
+      room = fault.isDeploy ? 1 : Math.floor(random.between(1, LARGEST + 1));
     }
     bursts.at(-1)!.push(fault);
     room--;

@@ -9,6 +9,8 @@ export interface Fault {
   /** Whether it lasts a second or more. */
   lasting: boolean;
   killsNode?: boolean;
+  /** Whether it is a graceful deploy. That strikes alone, so that any repeat is known to be its doing. */
+  isDeploy?: boolean;
   /** Does the slow part, such as finding a leader, so that the strike itself is immediate. */
   aim(pipeline: Pipeline, random: Random): Strike | Promise<Strike>;
 }
@@ -21,7 +23,7 @@ export interface Strike {
   strike(): Promise<void>;
 }
 
-/** Deals from shuffled decks of ten, so that even a short soak meets every fault. */
+/** Deals from shuffled decks of twelve, so that even a short soak meets every fault. */
 export function planFaults(count: number, random: Random): Fault[] {
   const deck = [
     ...CLIENTS.map(cut),
@@ -30,6 +32,8 @@ export function planFaults(count: number, random: Random): Fault[] {
     killLeader(SUBSCRIBER.queue),
     killAnyNode,
     killRelay,
+    deployRelay,
+    deployRelay,
   ];
   const plan: Fault[] = [];
   while (plan.length < count) plan.push(...random.shuffled(deck));
@@ -101,7 +105,18 @@ const killRelay: Fault = {
   aim: ({ relay }) => ({
     description: "kill -9 the relay",
     victim: relay,
-    strike: () => relay.kill().then(() => relay.start()),
+    strike: () => relay.kill().then(() => void relay.start()),
+  }),
+};
+
+const deployRelay: Fault = {
+  kind: "deploys",
+  lasting: false,
+  isDeploy: true,
+  aim: ({ relay }) => ({
+    description: "deploy the relay",
+    victim: relay,
+    strike: () => relay.deploy(),
   }),
 };
 

@@ -1,7 +1,8 @@
 /**
  * Sends numbered messages through publisher → durable relay → durable subscriber on a three-node
  * cluster, breaks things all the while, and fails unless every number arrives or is parked.
- * Between faults, the numbers must also arrive in order and once.
+ * Between faults, the numbers must also arrive in order and once, and a graceful deploy of the relay
+ * must repeat none. Only a message that can never succeed may be parked.
  * Faults strike in bursts of up to three, and some messages make a handler slow, hang, throw or
  * crash.
  *
@@ -45,6 +46,7 @@ async function soak({ messages, faults, seed, troubles }: Options): Promise<bool
   const { tally, order } = pipeline;
   const struck: Blow[] = [];
   const progress = setInterval(() => printProgress(tally), PROGRESS_MS);
+  let checkedDeploys = 0;
   let failure: unknown;
   try {
     for (const [index, burst] of bursts.entries()) {
@@ -53,13 +55,15 @@ async function soak({ messages, faults, seed, troubles }: Options): Promise<bool
       const mark = Math.floor((index + random.between(0.3, 0.7)) * stretch);
       pipeline.release((index + 1) * stretch);
       await pipeline.until(() => tally.offered >= mark);
-      order.faultBegan();
+      const what = burst[0].isDeploy ? "deploy" : "fault";
+      if (what === "deploy" && order.hasRecovered) checkedDeploys++;
+      order.began(what);
       await strikeTogether(strikes, random, (blow, description) => {
         struck.push(blow);
         const also = blow.overlapped ? "meanwhile " : "";
         printProgress(tally, `fault ${struck.length}/${faults}: ${also}${description}`);
       });
-      order.faultEnded();
+      order.ended(what);
     }
     pipeline.release(messages);
     await pipeline.finish();
@@ -67,9 +71,10 @@ async function soak({ messages, faults, seed, troubles }: Options): Promise<bool
     failure = error;
   }
   clearInterval(progress);
-  printResult(pipeline, struck);
+  printResult(pipeline, struck, checkedDeploys);
   if (failure) console.error("The soak failed:", failure);
-  return !failure && tally.missing === 0 && order.outOfOrder.length === 0;
+  const wrong = [...order.outOfOrder, ...order.repeated, ...pipeline.parkedInnocents];
+  return !failure && tally.missing === 0 && wrong.length === 0;
 }
 
 Deno.exit(await soak(readOptions(Deno.args)) ? 0 : 1);

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type Bus, connect, handle, json, pull } from "../../mod.ts";
 import { type FaultProxy, startProxy } from "../../tests/support/proxy.ts";
 import type { Broker } from "../broker/mod.ts";
-import { HANDLE_OPTIONS, type Item, misbehave } from "./handlers.ts";
+import { HANDLE_OPTIONS, isDoomed, type Item, misbehave } from "./handlers.ts";
 import { OrderCheck } from "./order.ts";
 import { RelayProcess } from "./relay_process.ts";
 import { CONNECT_OPTIONS, QUEUE_SETTINGS, RELAY, SUBSCRIBER } from "./route.ts";
@@ -58,12 +58,16 @@ export class Pipeline implements AsyncDisposable {
     total: number,
   ) {
     this.tally = new Tally(total);
-    this.relay = new RelayProcess(proxies.relay.map((proxy) => proxy.url), this.#fail);
-    this.relay.onCrash = () => {
-      this.order.faultBegan();
-      this.order.faultEnded();
-    };
+    this.relay = new RelayProcess(proxies.relay.map((proxy) => proxy.url), this.#fail, () => {
+      this.order.began("fault");
+      this.order.ended("fault");
+    });
     for (const proxy of Object.values(proxies).flat()) this.#cleanup.use(proxy);
+  }
+
+  /** The parked numbers that a handler could have dealt with. */
+  get parkedInnocents(): number[] {
+    return [...this.tally.parked].filter((n) => !isDoomed(this.troublesome.get(n) ?? { n }));
   }
 
   /** Lets the publisher send the numbers below `count`. */
@@ -107,8 +111,8 @@ export class Pipeline implements AsyncDisposable {
       .consume(SUBSCRIBER.queue)
       .pipe(handle(async (message, context) => {
         const { n } = await misbehave("subscriber", message, context);
+        this.order.arrive(n, this.tally.hasArrived(n));
         this.#record(() => this.tally.arrive(n));
-        this.order.arrive(n);
       }, HANDLE_OPTIONS))
       .subscribe({ error: this.#fail });
     this.#watchParked(await this.#connect("auditor", this.nodes));

@@ -1,13 +1,17 @@
-// The relay's process. It takes the nodes' URLs, and prints its memory in bytes, a line at a time.
+// The relay's process. It takes the nodes' URLs, and from when it has connected it prints its
+// memory in bytes, a line at a time.
 import { connect, handle, json } from "../../mod.ts";
 import { HANDLE_OPTIONS, type Item, misbehave } from "./handlers.ts";
 import { CONNECT_OPTIONS, RELAY, SUBSCRIBER } from "./route.ts";
 
 // Its stdin ends when the soak does, however that happens.
 Deno.stdin.readable.pipeTo(new WritableStream()).then(() => Deno.exit());
-setInterval(() => console.log(`${Deno.memoryUsage().rss}`), 100);
 
 const bus = await connect(Deno.args, { ...CONNECT_OPTIONS, name: "relay" });
+Deno.addSignalListener("SIGTERM", () => bus.close().then(() => Deno.exit()));
+const printMemory = () => console.log(`${Deno.memoryUsage().rss}`);
+printMemory();
+setInterval(printMemory, 100);
 bus.events.subscribe(({ type, message }) => {
   if (type === "stalled") console.error(`relay: ${message}`);
 });

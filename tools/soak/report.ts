@@ -1,5 +1,4 @@
 import type { Blow } from "./bursts.ts";
-import { isDoomed } from "./handlers.ts";
 import type { Pipeline } from "./pipeline.ts";
 import type { Tally } from "./tally.ts";
 
@@ -21,11 +20,10 @@ export function printProgress({ arrived, total, startedAt }: Tally, note = ""): 
   console.error(`${time}  ${share}  ${note}`.trimEnd());
 }
 
-export function printResult(pipeline: Pipeline, struck: Blow[]): void {
-  const { tally, order, relay, peakMemory, troublesome } = pipeline;
+export function printResult(pipeline: Pipeline, struck: Blow[], checkedDeploys: number): void {
+  const { tally, order, relay, peakMemory, troublesome, parkedInnocents } = pipeline;
   const kinds = struck.map(({ kind }) => kind);
   const troubles = [...troublesome.values()].map((item) => (item.relay ?? item.subscriber)!);
-  const innocent = [...tally.parked].filter((n) => !isDoomed(troublesome.get(n) ?? { n }));
   const first = tally.missing > 0 ? ` (the first is number ${tally.firstMissing()})` : "";
   const rows = {
     "sent": `${count(tally.offered)} in ${seconds(performance.now() - tally.startedAt)}`,
@@ -33,9 +31,12 @@ export function printResult(pipeline: Pipeline, struck: Blow[]): void {
     "overlapping": `${struck.filter(({ overlapped }) => overlapped).length} struck during another`,
     "handlers": breakdown(troubles),
     "relay crashes": count(relay.crashes),
-    "parked": `${count(tally.parked.size)} (${innocent.length} that could have been handled)`,
+    "parked": `${
+      count(tally.parked.size)
+    } (${parkedInnocents.length} that could have been handled)`,
     "lost": count(tally.missing) + first,
     "out of order": `${count(order.outOfOrder.length)} of ${count(order.checked)} between faults`,
+    "repeated": `${count(order.repeated.length)} of those, through ${checkedDeploys} deploys`,
     "duplicates": count(tally.duplicates),
     "longest pause": seconds(tally.longestPause),
     "peak memory": `${mebibytes(relay.peakMemory)} relay, ` +

@@ -40,6 +40,10 @@ export class Tally {
     return this.offered++;
   }
 
+  hasArrived(n: number): boolean {
+    return this.#seen[n] === 1;
+  }
+
   arrive(n: number): void {
     this.#requireSent(n);
     if (this.#seen[n]) return void this.duplicates++;
