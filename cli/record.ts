@@ -4,7 +4,6 @@ import {
   type HeaderValue,
   type Message,
   type MessageHeaders,
-  type MessageParts,
   restoreMessage,
   text,
 } from "../mod.ts";
@@ -55,33 +54,43 @@ const TYPES: Record<string, [description: string, test: (value: unknown) => bool
 
 /** A lone surrogate that stands for one byte which isn't UTF-8. */
 const RAW = /[\udc80-\udcff]/gu;
+const utf8 = new TextDecoder("utf-8", { ignoreBOM: true });
 const NO_BODY = new Uint8Array();
+/** The `headers` of every message that has no table of headers, not even an empty one. */
+const NO_HEADERS = restoreMessage(NO_BODY).headers;
+
+/** Formatting a time takes as long as all the other fields, and neighbours share their second. */
+let lastTime = { ms: NaN, iso: "" };
 
 const { rawJSON } = JSON as unknown as { rawJSON(text: string): unknown };
 
 export function toRecord(message: Message<Uint8Array>, reason?: string): string {
-  const { exchange, key, id, timestamp, redelivered, headers, properties, wire } = message;
+  const { exchange, key, id, timestamp, redelivered, headers, properties } = message;
+  if (timestamp && +timestamp !== lastTime.ms) {
+    lastTime = { ms: +timestamp, iso: timestamp.toISOString() };
+  }
   const fields = JSON.stringify({
     exchange,
     key,
     id,
-    timestamp: timestamp?.toISOString(),
+    timestamp: timestamp && lastTime.iso,
     redelivered,
     reason,
-    headers: mapValues(headers, tag),
+    headers: headers === NO_HEADERS ? headers : mapValues(headers, tag),
     properties,
-    wire: restores({ id, timestamp, headers, properties }, wire) ? undefined : wire.toBase64(),
+    wire: hasExactFields(message) ? undefined : message.wire.toBase64(),
   });
   return `${fields.slice(0, -1)},${bodyFields(message.body, properties.contentType ?? "")}}`;
 }
 
-/** Whether the readable fields alone give back these exact bytes. */
-function restores(parts: MessageParts, wire: Uint8Array): boolean {
-  // Only a header or a time can lose its exact form. The first two bytes say which of them are there.
-  const [hasHeaders, hasTime] = [wire[0] & 0x20, wire[1] & 0x40];
-  if (!hasHeaders && (!hasTime || parts.timestamp)) return true;
+/** Whether the readable fields alone give back the exact bytes of the properties. */
+function hasExactFields(message: Message<Uint8Array>): boolean {
+  // Only a header, or a time that no Date can hold, can lose its exact form.
+  if (message.headers === NO_HEADERS && message.timestamp) return true;
+  const { id, timestamp, headers, properties, wire } = message;
   try {
-    return Buffer.compare(restoreMessage(NO_BODY, parts).wire, wire) === 0;
+    const restored = restoreMessage(NO_BODY, { id, timestamp, headers, properties });
+    return Buffer.compare(restored.wire, wire) === 0;
   } catch {
     // A header holds something that only another client can write, such as NaN.
     return false;
@@ -90,11 +99,10 @@ function restores(parts: MessageParts, wire: Uint8Array): boolean {
 
 /** The record's last fields, as JSON. A body that is compact JSON already is written as it is. */
 function bodyFields(body: Uint8Array, contentType: string): string {
-  const data = Buffer.from(body.buffer, body.byteOffset, body.length);
-  const source = data.toString();
-  // toString() puts U+FFFD in the place of a bad byte.
-  if (source.includes("\ufffd") && !isUtf8(data)) {
-    return `"encoding":"base64","body":"${data.toString("base64")}"`;
+  const source = utf8.decode(body);
+  // The decoder puts U+FFFD in the place of a bad byte.
+  if (source.includes("\ufffd") && !isUtf8(body)) {
+    return `"encoding":"base64","body":"${body.toBase64()}"`;
   }
   if (/json/i.test(contentType) || /^\s*[[{]/.test(source)) {
     try {

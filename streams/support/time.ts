@@ -88,8 +88,9 @@ export class AbortGroups<T> {
   constructor(readonly onAbort: (item: T) => void) {}
 
   add(signal: AbortSignal, item: T): void {
-    this.#groups.set(signal, (this.#groups.get(signal) ?? new Set<T>()).add(item));
-    signal.addEventListener("abort", this);
+    const group = this.#groups.get(signal) ?? new Set<T>();
+    if (group.size === 0) signal.addEventListener("abort", this);
+    this.#groups.set(signal, group.add(item));
   }
 
   delete(signal: AbortSignal, item: T): void {

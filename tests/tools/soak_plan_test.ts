@@ -48,14 +48,22 @@ Deno.test("the soak counts as lost exactly what has neither arrived nor been par
 Deno.test("the soak excuses the order only of numbers that were under way during a fault", () => {
   let sent = 10;
   const order = new OrderCheck(() => sent);
-  const arrive = (...numbers) => numbers.forEach((n) => order.arrive(n));
+  const seen = new Set();
+  const arrive = (...numbers) =>
+    numbers.forEach((n) => (order.arrive(n, seen.has(n)), seen.add(n)));
   arrive(0, 2, 1, 3);
-  order.faultBegan();
+  order.began("fault");
   arrive(6, 5);
-  order.faultEnded();
+  order.ended("fault");
   sent = 12;
   arrive(4, 4, 11, 10);
   sent = 20;
   arrive(12, 13, 13, 14);
-  assert.deepEqual([order.outOfOrder, order.checked], [[1, 13], 8]);
+  assert.deepEqual([order.outOfOrder, order.repeated, order.checked], [[1], [13], 8]);
+
+  // A deploy may change the order, but may repeat nothing.
+  order.began("deploy");
+  arrive(16, 15, 15);
+  order.ended("deploy");
+  assert.deepEqual([order.outOfOrder, order.repeated], [[1], [13, 15]]);
 });
