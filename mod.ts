@@ -20,7 +20,7 @@
 export { connect, type ConnectOptions } from "./streams/connect.ts";
 export type { TlsOptions } from "./streams/amqp/connection.ts";
 export type { Bus, BusHealth, BusState, BusStats } from "./streams/bus.ts";
-export type { Counts } from "./streams/consume/log.ts";
+export type { Counts } from "./streams/consume/reporter.ts";
 export type { SubscriptionHealth } from "./streams/consume/registry.ts";
 export type { BusEvent } from "./streams/support/events.ts";
 export { type ErrorCode, WarrenError } from "./streams/support/errors.ts";

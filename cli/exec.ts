@@ -47,7 +47,7 @@ async function execute(
     stderr: "piped",
   })
     .spawn();
-  const kill = () => Promise.try(() => Deno.kill(-child.pid, "SIGTERM")).catch(() => {});
+  const kill = () => killGroup(child);
   signal.addEventListener("abort", kill);
   globalThis.addEventListener("unload", kill);
   // A command needn't read its input.
@@ -66,6 +66,13 @@ async function execute(
   // Something that the command left running may keep its stderr open.
   await Promise.race([passedOn, sleep(100)]);
   return { ...status, complaint: tail.trim().split("\n").at(-1) };
+}
+
+/** Signalling a group takes the whole of --allow-run. With less, this ends the shell alone. */
+function killGroup(child: Deno.ChildProcess): void {
+  const mayKillGroup = Deno.permissions.querySync({ name: "run" }).state === "granted";
+  // It throws if the command has ended already.
+  Promise.try(() => mayKillGroup ? Deno.kill(-child.pid, "SIGTERM") : child.kill()).catch(() => {});
 }
 
 function environment(message: Message<Uint8Array>): Record<string, string> {

@@ -11,7 +11,7 @@ import type { SubscriberFlags } from "./subscriber_flags.ts";
 import { plural, quote } from "./terminal.ts";
 import { mustExist, watchCreations } from "./topology.ts";
 
-export interface Receiver {
+export interface Output {
   /** Prints each message, or runs the command for it. */
   work: OperatorFunction<Message<Uint8Array>, void>;
   /** Waits for the subscription to end or fall idle, and reports on it. */
@@ -21,7 +21,7 @@ export interface Receiver {
 /** Lines that are waiting share a write, up to this many. */
 const LINES_PER_WRITE = 256;
 
-export async function receiverFor(bus: Bus, flags: SubscriberFlags): Promise<Receiver> {
+export async function receiverFor(bus: Bus, flags: SubscriberFlags): Promise<Output> {
   const { queue, stream, exec, idleTimeout } = flags;
   if (stream) await mustExist(bus, "stream", stream.name);
   const format = formatter(flags);

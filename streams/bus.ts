@@ -1,6 +1,6 @@
 import { DEFAULT_HEARTBEAT, type ReconnectingConnection } from "./amqp/reconnecting.ts";
 import { Topology } from "./amqp/topology.ts";
-import type { Counts } from "./consume/log.ts";
+import type { Counts } from "./consume/reporter.ts";
 import { Registry, type SubscriptionHealth } from "./consume/registry.ts";
 import { Upkeep } from "./consume/upkeep.ts";
 import type { EventTopic } from "./event_topic.ts";
@@ -86,7 +86,9 @@ export class Bus implements AsyncDisposable {
     const warned = new Set<string>();
     const outbox = new Outbox(new PublishBuffer(bufferBytes), warn);
     // Later publishes then wait for a new subscription to be bound, so that it misses none.
-    this.#subscriptions = new Registry(({ log }) => outbox.redeclare([log.name, log.exchange]));
+    this.#subscriptions = new Registry(({ reporter: { name, exchange } }) =>
+      outbox.redeclare([name, exchange])
+    );
     const upkeep = new Upkeep(this.#subscriptions.active);
     this.#context = {
       consuming,

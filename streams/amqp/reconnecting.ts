@@ -41,7 +41,7 @@ export class ReconnectingConnection {
   /** How many connections in a row were lost soon after they were made. */
   #shortLived = 0;
   #thread = new BlockedThreadWatch(this.#closed.signal);
-  /** The longest block of the thread that has cost a connection, unless the user set the heartbeat. */
+  /** The block of the thread that cost the last connection, if one did, unless the user set the heartbeat. */
   #blockToCover = 0;
 
   constructor(options: ReconnectOptions) {
@@ -179,6 +179,7 @@ export class ReconnectingConnection {
   /** The broker hangs up after two silent heartbeats, and half of one may have passed before a block. */
   #blameBlockedThread({ heartbeat }: Connection): Error | undefined {
     const blocked = Math.min(Math.round(this.#thread.recentBlock() / 1000), MAX_HEARTBEAT_SECONDS);
+    this.#blockToCover = 0;
     if (heartbeat === 0 || 1000 * blocked <= 1.5 * heartbeat) return undefined;
     const cause = `the thread was blocked for ${blocked} s, and sent no heartbeat`;
     if (this.#options.heartbeat !== undefined) {

@@ -107,14 +107,14 @@ export class Consumer implements Receiver {
     readonly source: DurableSource,
     readonly context: ReceiverContext,
   ) {
-    this.#repeats = new RepeatGuard(context.log);
+    this.#repeats = new RepeatGuard(context.reporter);
   }
 
   open(queue: Declared, { connection }: Session, isResuming: boolean): void {
     const settings = queue.settings ?? this.source.spec.arguments;
     if (settings["x-queue-type"] === "stream") throw isStream(queue.name);
     if (queue.created && isResuming) {
-      this.context.log.reportGap(`queue ${quote(queue.name)} had expired or been deleted`);
+      this.context.reporter.reportGap(`queue ${quote(queue.name)} had expired or been deleted`);
     }
     const dropLimit = this.source.deadLetter ? Infinity : dropLimitOf(queue, connection);
     this.#maxDeliveries = dropLimit < Infinity ? Math.min(MAX_DELIVERIES, dropLimit) : Infinity;
@@ -180,7 +180,7 @@ export class Consumer implements Receiver {
 
   /** Waits until the deliveries that were emitted are settled, or `drainTimeout` is over. */
   async waitForSettlement(completed: boolean): Promise<void> {
-    const { window, log } = this.context;
+    const { window, reporter } = this.context;
     const over = () => window.state === "closed" || !this.#current || this.#current.lost;
     const passedOn = this.#untilOperatorsLetGo(over);
     // After `limit` or `signal` the pipeline goes on, so only a missing ack() has a deadline.
@@ -188,8 +188,8 @@ export class Consumer implements Receiver {
     const isSettled = () => over() || window.holds + this.undecided.size === 0;
     await within(this.bus.drainTimeout, passedOn.then(() => window.until(isSettled)));
     // A stall that has lasted long enough to be "stalled" has been reported already.
-    if (this.checkForStall() === "waiting") log.reportStall(STALLS.deliveries);
-    else if (window.holds > 0 && !over()) log.reportStall(OVERDUE);
+    if (this.checkForStall() === "waiting") reporter.reportStall(STALLS.deliveries);
+    else if (window.holds > 0 && !over()) reporter.reportStall(OVERDUE);
   }
 
   /** An operator such as zip() or concatMap() may emit a delivery long after its source has ended. */
@@ -230,7 +230,7 @@ export class Consumer implements Receiver {
         this.#settle(channel, settlement, outcome);
       },
       warnOfLateUse: () => {
-        if (!this.#warnedOfLateUse) this.context.log.reportStall(LATE_USE);
+        if (!this.#warnedOfLateUse) this.context.reporter.reportStall(LATE_USE);
         this.#warnedOfLateUse = true;
       },
     };
@@ -240,10 +240,10 @@ export class Consumer implements Receiver {
     const { raw } = envelopeOf(settlement.message)!;
     this.#settled++;
     if (outcome.type === "acked") {
-      this.context.log.count("acknowledged");
+      this.context.reporter.count("acknowledged");
       channel.settle(raw.fields.deliveryTag, "ack");
     } else if (outcome.type === "requeued") {
-      this.context.log.count("requeued");
+      this.context.reporter.count("requeued");
       channel.settle(raw.fields.deliveryTag, settlement.requeuedByHand ? "reject" : "nack");
       if (settlement.requeuedByHand) this.#repeats.requeuedByHand(raw);
     } else {
@@ -254,15 +254,15 @@ export class Consumer implements Receiver {
 
   /** Parks or postpones a failed delivery, and acknowledges it once its copy is confirmed. */
   async #parkOrRetry(channel: DeliveryChannel, raw: RawMessage, failed: Settlement): Promise<void> {
-    const { window, log } = this.context;
+    const { window, reporter } = this.context;
     for (let failures = 1; !channel.lost; failures++) {
       try {
         const { countAs, verb } = await this.source.parkOrRetry(raw, failed);
-        log.count(countAs);
+        reporter.count(countAs);
         return channel.settle(raw.fields.deliveryTag, verb);
       } catch (error) {
         const cause = `a message can't be parked, so it stays unacknowledged: ${messageOf(error)}`;
-        if (failures % 10 === 1) log.reportStall(cause);
+        if (failures % 10 === 1) reporter.reportStall(cause);
         if (window.state !== "open") return;
         const interrupted = new AbortController();
         const watching = window.interrupted.subscribe(() => interrupted.abort());

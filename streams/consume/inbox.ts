@@ -19,7 +19,7 @@ interface Arrival {
   at: number;
 }
 
-/** Going back uses one of a message's deliveries, so one that has used this many stays. */
+/** Each requeue counts as a delivery, so slow work doesn't requeue a message that has had this many. */
 const MAX_HAND_BACKS = 2;
 
 export class Inbox implements Recipient {
@@ -32,8 +32,8 @@ export class Inbox implements Recipient {
   #channel: DeliveryChannel | undefined;
   #latestIsRedelivered = false;
   #emitting = false;
-  /** The tag of the oldest unfinished delivery, if the last review found the backlog too old. */
-  #oldestTagAtReview: number | undefined;
+  /** While the backlog is too old, the tag that its first message had when it became so. */
+  #firstTagWhenTooOld: number | undefined;
 
   constructor(
     readonly context: ReceiverContext,
@@ -74,7 +74,7 @@ export class Inbox implements Recipient {
     this.#backlogBytes += raw.content.length;
     // Large messages have followed small ones, and filled a window that was sized for those.
     if (this.#backlogBytes > 1.5 * MAX_WINDOW_BYTES && this.#canHandBackInOrder()) {
-      this.#handBackInOrder();
+      this.#requeueByClosingChannel();
     } else if (!this.#emitting) this.#emitBacklog();
     else channel.flushSoon();
   }
@@ -82,21 +82,18 @@ export class Inbox implements Recipient {
   /** Hands the backlog back if quick work has turned slow, so that other workers can share it. */
   review(): void {
     const { first } = this.#backlog;
-    const oldestBefore = this.#oldestTagAtReview;
-    this.#oldestTagAtReview = undefined;
-    if (!first || !this.#isBacklogTooOld(first)) return;
+    if (!first || !this.#isBacklogTooOld(first)) return this.#firstTagWhenTooOld = undefined;
 
     if (this.context.pipeline.ends().every((end) => end.handler?.keepsOrder === false)) {
-      const used = this.receiver.traits.poisonGuard.deliveriesOf(first.raw);
-      if (used < MAX_HAND_BACKS && this.#canHandBack()) this.#handBackAtOnce(first.channel);
+      if (this.#canHandBack(MAX_HAND_BACKS)) this.#nackBacklog(first.channel);
       return;
     }
-    // Handing back in order waits for all running work. That is no use if just one job is slow, so
-    // this waits until the oldest job has ended, and acts only if the backlog is still too old then.
-    this.#oldestTagAtReview = first.channel.batcher.oldestTag;
-    const hasMovedOn = oldestBefore !== undefined && oldestBefore !== this.#oldestTagAtReview;
+    // Handing back in order waits for all running work, which is no use if just one job is slow. So
+    // this lets the present work end, and acts only if the backlog is still too old after that.
+    this.#firstTagWhenTooOld ??= first.raw.fields.deliveryTag;
+    const hasMovedOn = first.channel.batcher.oldestTag >= this.#firstTagWhenTooOld;
     if (hasMovedOn && !first.raw.fields.redelivered && this.#canHandBackInOrder()) {
-      this.#handBackInOrder();
+      this.#requeueByClosingChannel();
     }
   }
 
@@ -116,10 +113,10 @@ export class Inbox implements Recipient {
 
   /** Ends the stream after what has been emitted. */
   complete(): void {
-    const { pipeline: { subscriber }, log } = this.context;
+    const { pipeline: { subscriber }, reporter } = this.context;
     if (subscriber.closed) return;
     this.#completed = true;
-    outsideEmission(() => endStream(() => subscriber.complete(), log.report));
+    outsideEmission(() => endStream(() => subscriber.complete(), reporter.report));
   }
 
   #hasRoom(): boolean {
@@ -146,13 +143,16 @@ export class Inbox implements Recipient {
     try {
       body = this.receiver.decode(arrival.raw);
     } catch (error) {
-      return this.#refuse(arrival, error);
+      return this.#onDecodeError(arrival, error);
     }
     if (!(body instanceof Promise)) return this.#emit(arrival, body);
-    return body.then((body) => this.#emit(arrival, body), (error) => this.#refuse(arrival, error));
+    return body.then(
+      (body) => this.#emit(arrival, body),
+      (error) => this.#onDecodeError(arrival, error),
+    );
   }
 
-  #refuse(arrival: Arrival, error: unknown): void {
+  #onDecodeError(arrival: Arrival, error: unknown): void {
     if (!this.#take(arrival)) return;
     this.receiver.onDecodeError(arrival.raw, error, arrival.channel);
     if (this.receiver.isExhausted) this.complete();
@@ -171,7 +171,7 @@ export class Inbox implements Recipient {
     if (this.#backlog.first !== arrival) return false;
     this.#backlog.shift();
     this.#backlogBytes -= arrival.raw.content.length;
-    this.context.log.count("received");
+    this.context.reporter.count("received");
     return true;
   }
 
@@ -182,13 +182,14 @@ export class Inbox implements Recipient {
   }
 
   /** Whether requeueing the backlog would harm neither its messages nor the queue. */
-  #canHandBack(): boolean {
+  #canHandBack(maxDeliveries = Infinity): boolean {
     const { durable, traits: { canRequeueBacklog, poisonGuard } } = this.receiver;
     const first = this.#backlog.first!;
-    if (this.sizer.fixed || !canRequeueBacklog || this.#backlog.size === 1) return false;
+    if (this.sizer.fixedPrefetch || !canRequeueBacklog || this.#backlog.size === 1) return false;
     if (first.channel !== this.#channel) return false;
     if (durable && this.context.window.bypassesHandlers) return false;
-    return poisonGuard.deliveriesOf(first.raw) + 2 < poisonGuard.deliveryLimit;
+    const most = Math.min(maxDeliveries, poisonGuard.deliveryLimit - 2);
+    return this.#backlog.every(({ raw }) => poisonGuard.deliveriesOf(raw) < most);
   }
 
   /**
@@ -201,7 +202,7 @@ export class Inbox implements Recipient {
   }
 
   /** Discards the backlog. The subscription closes the abandoned channel, which requeues it in order. */
-  #handBackInOrder(): void {
+  #requeueByClosingChannel(): void {
     const { raw: first, channel } = this.#backlog.first!;
     channel.abandon();
     this.receiver.rewindTo?.(first);
@@ -209,7 +210,7 @@ export class Inbox implements Recipient {
     this.context.window.check();
   }
 
-  #handBackAtOnce(channel: DeliveryChannel): void {
+  #nackBacklog(channel: DeliveryChannel): void {
     const backlog = this.#clear();
     channel.pauseUntil(this.context.window.until(this.needsMore));
     for (const arrival of backlog) this.#requeue(arrival);
@@ -218,6 +219,7 @@ export class Inbox implements Recipient {
 
   #clear(): Arrival[] {
     this.#backlogBytes = 0;
+    this.#firstTagWhenTooOld = undefined;
     return this.#backlog.drain();
   }
 

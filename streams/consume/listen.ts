@@ -53,7 +53,7 @@ export class Listener implements Receiver {
   constructor(readonly context: ReceiverContext, readonly decoder: Decoder) {}
 
   open(_queue: Declared, _session: Session, isResuming: boolean): MaybePromise<void> {
-    if (isResuming) this.context.log.reportGap("the temporary subscription was down");
+    if (isResuming) this.context.reporter.reportGap("the temporary subscription was down");
   }
 
   decode(raw: RawMessage): MaybePromise<unknown> {
@@ -66,13 +66,13 @@ export class Listener implements Receiver {
   }
 
   onDecodeError(raw: RawMessage, error: unknown, channel: DeliveryChannel): void {
-    const { log } = this.context;
+    const { reporter } = this.context;
     channel.settle(raw.fields.deliveryTag, "ack");
-    log.count("skipped");
-    const message = `Skipped a message from ${quote(log.name)}: ${messageOf(error)}`;
-    log.report({
+    reporter.count("skipped");
+    const message = `Skipped a message from ${quote(reporter.name)}: ${messageOf(error)}`;
+    reporter.report({
       type: "skipped",
-      exchange: log.name,
+      exchange: reporter.name,
       id: raw.properties.messageId,
       error,
       message,

@@ -42,11 +42,11 @@ export class ProgressMonitor {
   }
 
   #review(): void {
-    const { window, log } = this.context;
+    const { window, reporter } = this.context;
     const deliveries = this.receiver.checkForStall?.() ?? "idle";
     const stalled = { handler: this.#hasHandler("stalled"), deliveries: deliveries === "stalled" };
     for (const cause of ["handler", "deliveries"] as const) {
-      if (stalled[cause] && !this.#stalled[cause]) log.reportStall(STALLS[cause]);
+      if (stalled[cause] && !this.#stalled[cause]) reporter.reportStall(STALLS[cause]);
     }
     this.#stalled = stalled;
     this.onReview();

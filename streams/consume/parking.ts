@@ -11,9 +11,6 @@ import { type Destination, toQueue } from "../publish/outgoing.ts";
 import { hasCode, quote } from "../support/errors.ts";
 import type { BusContext } from "./context.ts";
 
-/** How many characters of a failure's reason an event's `message` has. */
-const MAX_QUOTED_REASON = 400;
-
 /** A message in `<queue>.parked`. Its body is the original bytes if the codec can't read it. */
 export class ParkedMessage<T> extends Message<T | Uint8Array> {
   /** What a handler threw, or the broker's own reason, such as `delivery_limit`. */
@@ -88,23 +85,15 @@ export function parkOrRetryFrom(
         bus.warnOnce(`retryLater can't work, so failures are parked at once. ${refusal.message}`);
       }
     }
-    if (deadLetter) reportDeadLetter(bus, queue, raw, failed);
-    else await park(bus, queue, parked ??= parkedDestination(bus, queue), raw, failed);
-    return { countAs: "parked", verb: deadLetter ? "deadLetter" : "ack" };
+    // All headers must fit in one frame, and an error may quote a whole body.
+    const reason = (outcome as { reason: string }).reason.slice(0, 1000);
+    const to = deadLetter ? undefined : parked ??= parkedDestination(bus, queue);
+    const id = (to ? await park(bus, to, raw, failed, reason) : raw.properties.messageId) ?? "";
+    const which = `message ${quote(id)} of queue ${quote(queue)}`;
+    const fate = to ? `Parked ${which} in ${quote(to.name)}` : `Rejected ${which} as a dead letter`;
+    bus.report({ type: "parked", queue, id, reason, message: `${fate}: ${quote(reason, 400)}` });
+    return { countAs: "parked", verb: to ? "ack" : "deadLetter" };
   };
-}
-
-function reportDeadLetter(
-  bus: BusContext,
-  queue: string,
-  raw: RawMessage,
-  failed: Settlement,
-): void {
-  const { messageId: id = "" } = raw.properties;
-  const { reason } = failed.outcome as { reason: string };
-  const message = `Rejected message ${quote(id)} of queue ${quote(queue)} as a dead letter: ` +
-    quote(reason, MAX_QUOTED_REASON);
-  bus.report({ type: "parked", queue, id, reason, message });
 }
 
 function parkedDestination(bus: BusContext, queue: string): Destination {
@@ -114,16 +103,15 @@ function parkedDestination(bus: BusContext, queue: string): Destination {
   return toQueue(spec.name, `parked ${queue}`, declare);
 }
 
+/** Resolves with the copy's id when that is confirmed. */
 async function park(
   bus: BusContext,
-  queue: string,
   to: Destination,
   raw: RawMessage,
   failed: Settlement,
-): Promise<void> {
-  const outcome = failed.outcome as { reason: string; attempts?: number };
-  // All headers must fit in one frame, and an error may quote a whole body.
-  const reason = outcome.reason.slice(0, 1000);
+  reason: string,
+): Promise<string> {
+  const outcome = failed.outcome as { attempts?: number };
   const copy = copyFor(to.name, raw, {
     "x-failure-reason": reason,
     "x-failure-attempts": outcome.attempts ?? 1,
@@ -136,8 +124,5 @@ async function park(
     const brief = { ...WITHOUT_FAILURE, "x-failure-reason": reason.slice(0, 40) };
     return sendCopy(bus.outbox, to, copyFor(to.name, raw, brief), { hold: failed });
   });
-  const id = copy.properties.messageId!;
-  const message = `Parked message ${quote(id)} of queue ${quote(queue)} in ${quote(to.name)}: ` +
-    quote(reason, MAX_QUOTED_REASON);
-  bus.report({ type: "parked", queue, id, reason, message });
+  return copy.properties.messageId!;
 }

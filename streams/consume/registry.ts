@@ -1,6 +1,6 @@
 // A bus's subscriptions, and what can be said of them all.
 import { messageOf, WarrenError } from "../support/errors.ts";
-import { type Counts, noCounts } from "./log.ts";
+import { type Counts, noCounts } from "./reporter.ts";
 import type { BrokerSubscription } from "./subscription.ts";
 
 /** How one subscription is doing. */
@@ -55,13 +55,13 @@ export class Registry {
     subscription.done.then(() => {
       const failure = this.#failureOf(subscription);
       if (failure) this.#failed.set(name, { ...failure, health: this.#healthOf(subscription) });
-      this.#past = sum([this.#past, subscription.log.counts]);
+      this.#past = sum([this.#past, subscription.reporter.counts]);
       this.active.delete(subscription);
     });
   }
 
   get counts(): Counts {
-    return sum([this.#past, ...[...this.active].map((it) => it.log.counts)]);
+    return sum([this.#past, ...[...this.active].map((it) => it.reporter.counts)]);
   }
 
   health(): SubscriptionHealth[] {
@@ -109,7 +109,7 @@ export class Registry {
       window: live?.prefetch ?? 0,
       unfinished: live?.batcher.unfinished ?? 0,
       oldestUnfinished: Math.ceil(now - (live?.batcher.oldestAt ?? now)),
-      ...subscription.log.counts,
+      ...subscription.reporter.counts,
       ...failure && { error: messageOf(failure.error) },
     };
   }

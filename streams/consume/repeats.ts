@@ -3,8 +3,8 @@ import type { Settlement } from "../flow/settlement.ts";
 import { envelopeOf } from "../message/message.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { quote } from "../support/errors.ts";
-import type { SubscriptionLog } from "./log.ts";
-import { MessageTally } from "./tally.ts";
+import { sha256 } from "../support/values.ts";
+import type { SubscriptionReporter } from "./reporter.ts";
 
 /** Once is not enough, since a healthy message can time out after a long wait in the prefetch. */
 const MAX_TIMED_OUT_RUNS = 2;
@@ -12,12 +12,15 @@ const MAX_TIMED_OUT_RUNS = 2;
 /** A message that the program requeues this often is unlikely to succeed by that. */
 const REQUEUES_BEFORE_WARNING = 5;
 
+/** Beyond this many messages, a tally forgets the one that it counted first. */
+const MAX_MESSAGES = 10_000;
+
 export class RepeatGuard {
   #timedOutRuns = new MessageTally();
   #requeues = new MessageTally();
   #hasWarned = false;
 
-  constructor(readonly log: SubscriptionLog) {}
+  constructor(readonly reporter: SubscriptionReporter) {}
 
   /** Throws if the message must be parked, and not be handled again. */
   check(raw: RawMessage): void {
@@ -42,7 +45,9 @@ export class RepeatGuard {
       .filter((it) => it.unconfirmedBytes === 0 && !it.retriesForever)
       .map((it) => {
         const { raw } = envelopeOf(it.message)!;
-        return { raw, count: this.#timedOutRuns.of(raw) + (it === oldest && it.attempt || 1) };
+        // Each attempt on the oldest counts as a run. Any other message counts once.
+        const now = it === oldest ? Math.max(1, it.attempt) : 1;
+        return { raw, count: this.#timedOutRuns.of(raw) + now };
       });
     for (const { raw, count } of runs) this.#timedOutRuns.set(raw, count);
   }
@@ -53,9 +58,30 @@ export class RepeatGuard {
     this.#requeues.set(raw, count);
     if (count < REQUEUES_BEFORE_WARNING) return;
     this.#hasWarned = true;
-    const message = `A message of ${quote(this.log.name)} has been requeued ${count} times, and ` +
+    const message =
+      `A message of ${quote(this.reporter.name)} has been requeued ${count} times, and ` +
       "comes straight back each time. If it keeps failing, call park() in place of requeue(), or " +
       "throw in handle() and give the option retryLater.";
-    this.log.report({ type: "warning", message });
+    this.reporter.report({ type: "warning", message });
   }
+}
+
+/** Counts something for each message, from one delivery of it to the next. */
+class MessageTally {
+  #counts = new Map<string, number>();
+
+  of(raw: RawMessage): number {
+    return this.#counts.size > 0 && this.#counts.get(identityOf(raw)) || 0;
+  }
+
+  set(raw: RawMessage, count: number): void {
+    this.#counts.set(identityOf(raw), count);
+    const [oldest] = this.#counts.keys();
+    if (this.#counts.size > MAX_MESSAGES) this.#counts.delete(oldest);
+  }
+}
+
+/** Other clients may send no id, and forwarded messages may share one, so the body counts too. */
+function identityOf({ properties, content }: RawMessage): string {
+  return `${properties.messageId} ${sha256(content)}`;
 }

@@ -9,7 +9,7 @@ import type { Receiver } from "./source.ts";
 /** About what a message's objects take on the heap, beyond its body. */
 const MESSAGE_OVERHEAD = 1024;
 
-/** Each stop of a single active consumer uses a delivery of all that it had fetched, so it fetches little. */
+/** A stop requeues all that was fetched, which counts as a delivery of each message. So this is small. */
 const SINGLE_ACTIVE_PREFETCH = 16;
 
 export class PrefetchSizer implements PrefetchSource {
@@ -30,7 +30,7 @@ export class PrefetchSizer implements PrefetchSource {
   ) {}
 
   /** The prefetch, if it can't change. Replacing a single active consumer would start another. */
-  get fixed(): number | undefined {
+  get fixedPrefetch(): number | undefined {
     if (this.window.hasFixedSize) return this.window.size;
     if (!this.receiver.traits.singleActive) return undefined;
     return this.#singleActivePrefetch ??= singleActivePrefetchFor(this.pipeline);
@@ -39,7 +39,7 @@ export class PrefetchSizer implements PrefetchSource {
   prefetch(current: number, roundTrip: number): number {
     // Deliveries that wait for ack() or in a buffer may be waiting for more to come.
     const most = this.#maxInProcess + (this.receiver.undecided?.size ?? 0);
-    return this.fixed ?? Math.min(most, this.#idealPrefetch(current, roundTrip));
+    return this.fixedPrefetch ?? Math.min(most, this.#idealPrefetch(current, roundTrip));
   }
 
   started(prefetch: number): void {
@@ -77,7 +77,7 @@ export class PrefetchSizer implements PrefetchSource {
     this.#maxInProcess = this.#maxInProcessWith(raw);
     if (window.hasFixedSize) return;
     const fitting = maxPrefetchFor(this.#messageBytes, window.capacity);
-    window.resize(Math.min(fitting, this.fixed ?? this.#maxInProcess));
+    window.resize(Math.min(fitting, this.fixedPrefetch ?? this.#maxInProcess));
   }
 
   /** To be called for a message that goes back to its queue unseen, and so will come again. */
@@ -115,7 +115,7 @@ export class PrefetchSizer implements PrefetchSource {
   }
 
   #maxInProcessWith(raw: RawMessage): number {
-    const isSuspect = raw.fields.redelivered && this.fixed === undefined;
+    const isSuspect = raw.fields.redelivered && this.fixedPrefetch === undefined;
     return isSuspect ? this.receiver.traits.poisonGuard.maxInProcessWith(raw) : Infinity;
   }
 }

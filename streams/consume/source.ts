@@ -9,7 +9,7 @@ import type { Hold, PrefetchWindow } from "../flow/window.ts";
 import type { RawMessage } from "../message/raw.ts";
 import { checkIntegers } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
-import type { SubscriptionLog } from "./log.ts";
+import type { SubscriptionReporter } from "./reporter.ts";
 import { MAX_PREFETCH } from "./sizing.ts";
 import { PoisonGuard } from "./poison_guard.ts";
 
@@ -76,7 +76,7 @@ export interface ReceiverContext {
   window: PrefetchWindow;
   /** The first link of the subscriber's pipeline. */
   pipeline: Link;
-  log: SubscriptionLog;
+  reporter: SubscriptionReporter;
 }
 
 /** Makes messages of what the broker sends. */

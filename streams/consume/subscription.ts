@@ -17,7 +17,7 @@ import { endStream } from "../support/events.ts";
 import type { Subscriber } from "../support/rx.ts";
 import { abortable, backoffDelay, sleep } from "../support/time.ts";
 import { Inbox } from "./inbox.ts";
-import { SubscriptionLog } from "./log.ts";
+import { SubscriptionReporter } from "./reporter.ts";
 import { ProgressMonitor } from "./monitor.ts";
 import { PrefetchSizer } from "./sizer.ts";
 import type { Receiver, ReceiverContext, SourceOptions, SourceTopology } from "./source.ts";
@@ -40,7 +40,7 @@ export class BrokerSubscription {
   state: "starting" | "running" | "recovering" | "draining" = "starting";
   /** Resolves when it has ended, its work is done and its channel is closed. */
   readonly done: Promise<void>;
-  readonly log: SubscriptionLog;
+  readonly reporter: SubscriptionReporter;
   channel: ConsumerChannel | undefined;
   /** Set while its queue is declared and bound. */
   declared: { connection: Connection; queue: Declared } | undefined;
@@ -66,8 +66,8 @@ export class BrokerSubscription {
     const { name, exchange = name } = source;
     const origin = { name, report: bus.report, middleware: bus.tracers.aroundHandlersOf(name) };
     const window = new PrefetchWindow(prefetch ?? 1, origin, prefetch !== undefined);
-    const log = this.log = new SubscriptionLog(name, exchange, bus.report);
-    const context = this.#context = { window, pipeline: linkOf(subscriber), log };
+    const reporter = this.reporter = new SubscriptionReporter(name, exchange, bus.report);
+    const context = this.#context = { window, pipeline: linkOf(subscriber), reporter };
     const receiver = this.#receiver = makeReceiver(context);
     this.#sizer = new PrefetchSizer(window, context.pipeline, receiver);
     this.#monitor = new ProgressMonitor(context, receiver, () => this.#review());
@@ -149,7 +149,7 @@ export class BrokerSubscription {
         }
         if (this.state === "running" || isInExclusiveUse(error)) this.state = "recovering";
         if (!open) continue;
-        if (failures++ % 10 === 0) this.log.reportInterruption(error);
+        if (failures++ % 10 === 0) this.reporter.reportInterruption(error);
         await sleep(backoffDelay(failures), signal);
       }
     }
@@ -177,7 +177,7 @@ export class BrokerSubscription {
     }
     const queue = await this.source.declare(session);
     this.declared = { connection, queue };
-    if (this.state === "starting") this.log.noteUpToDate(new Date());
+    if (this.state === "starting") this.reporter.noteUpToDate(new Date());
     await this.#receiver.open(queue, session, this.state === "recovering");
     if (this.#receiver.isExhausted) this.#inbox.complete();
     this.#bindAttempted.resolve();

@@ -55,7 +55,8 @@ export class Upkeep {
       !await exists(bound.connection.shared, "Exchange", name).catch(() => true);
     if (!deleted && !routine) return;
 
-    const isBusy = (it: BrokerSubscription) => it.log.counts.received !== this.#lastOf(it).received;
+    const isBusy = (it: BrokerSubscription) =>
+      it.reporter.counts.received !== this.#lastOf(it).received;
     // Someone else may have deleted and remade the exchange. If binding an idle subscription again
     // has brought it messages, that is likely, so all the others are bound again too.
     const all = deleted || group.some((it) => this.#lastOf(it).reboundWhileIdle && isBusy(it));
@@ -63,27 +64,27 @@ export class Upkeep {
     for (const [i, subscription] of group.entries()) {
       const [last, busy] = [this.#lastOf(subscription), isBusy(subscription)];
       const due = all || i < REBOUND_PER_ROUND;
-      last.received = subscription.log.counts.received;
+      last.received = subscription.reporter.counts.received;
       last.reboundWhileIdle = due && !busy && !all;
       if (due) last.reboundAt = performance.now();
       try {
         if (!isUp(subscription)) continue;
         const { connection, queue } = subscription.declared!;
         if (due) await subscription.source.restore?.(connection.shared, queue, deleted);
-        if (deleted) subscription.log.reportGap("the exchange was deleted");
+        if (deleted) subscription.reporter.reportGap("the exchange was deleted");
         // What waits in a temporary queue is lost with it, so only an empty one has missed nothing.
         else if (!await this.#backlogOf(subscription, busy)) {
-          subscription.log.noteUpToDate(startedAt);
+          subscription.reporter.noteUpToDate(startedAt);
         }
       } catch (error) {
-        if (isUp(subscription)) subscription.log.reportInterruption(error);
+        if (isUp(subscription)) subscription.reporter.reportInterruption(error);
       }
     }
   }
 
   /** Counts what waits in the broker for a listener, and warns if that keeps growing. */
   async #backlogOf(subscription: BrokerSubscription, busy: boolean): Promise<number> {
-    const { declared, source: { name, temporary }, channel, log } = subscription;
+    const { declared, source: { name, temporary }, channel, reporter } = subscription;
     if (!temporary || !declared) return 0;
     const idle = !busy && channel?.batcher.unfinished === 0;
     const counts = idle
@@ -95,7 +96,7 @@ export class Upkeep {
     if (grew && ++last.roundsOfGrowth === ROUNDS_OF_GROWTH) {
       const message = `A listener to ${quote(name)} keeps falling behind, and ${backlog} ` +
         "messages wait for it in the broker. Give listen() a maxLength, or use handleLatest().";
-      log.report({ type: "warning", message });
+      reporter.report({ type: "warning", message });
     }
     return last.backlog = backlog;
   }

@@ -132,6 +132,8 @@ export class QueueScan {
     if (!this.alwaysRotates) return await this.acknowledgeRemoved();
     const [error] = await this.reader.untilRemoved();
     if (error) throw error;
+    // With nothing passed over, one frame acknowledges the batch, even if the rotation has to wait.
+    if (this.reader.unacked.size === 0) this.reader.flush();
     await this.#rotation.advance();
   }
 

@@ -69,7 +69,7 @@ export class StreamReader extends Listener {
     const { first, next, atDate } = await offsetsOf(session.connection, name, from);
     // The broker would wait in silence until a stream that was made anew has grown that long.
     if (this.#expected !== undefined && this.#expected > next + 1) {
-      this.context.log.reportGap(
+      this.context.reporter.reportGap(
         `the stream ends before offset ${this.#expected}, so it has been made anew`,
       );
       this.#expected = 0;
@@ -92,7 +92,7 @@ export class StreamReader extends Listener {
     if (expected !== undefined && offset < expected) return true;
     // Offsets also skip the broker's own entries, so a jump alone doesn't mean that anything is missing.
     if (expected !== undefined && offset > expected) {
-      offsetsOf(this.#connection!, this.context.log.name)
+      offsetsOf(this.#connection!, this.context.reporter.name)
         .then(({ first }) => this.#retained(expected, first), () => {});
     }
     this.#expected = offset + 1;
@@ -106,7 +106,7 @@ export class StreamReader extends Listener {
   override accept(raw: RawMessage, body: unknown, channel: DeliveryChannel): Hold {
     this.isExhausted = offsetOf(raw) + 1 >= this.#end;
     const hold = super.accept(raw, body, channel);
-    this.context.log.noteUpToDate((hold.message as Message<unknown>).receivedAt);
+    this.context.reporter.noteUpToDate((hold.message as Message<unknown>).receivedAt);
     return hold;
   }
 
@@ -118,7 +118,7 @@ export class StreamReader extends Listener {
   /** `wanted`, or the stream's `first` offset if retention has dropped that one. */
   #retained(wanted: number, first: number): number {
     if (first <= wanted) return wanted;
-    this.context.log.reportGap(
+    this.context.reporter.reportGap(
       `the stream's retention has dropped offsets ${wanted} to ${first - 1}`,
     );
     return first;

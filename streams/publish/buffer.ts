@@ -28,8 +28,8 @@ export class PublishBuffer {
   }
 
   /**
-   * A full buffer pauses the windows that a message came from. What can't be paused is one sender
-   * that goes on without waiting, so each is refused once it alone would fill the buffer.
+   * A full buffer pauses the message's source. A sender that can't be paused is refused once its own
+   * messages fill the buffer.
    */
   charge(to: Destination, { content, properties }: Payload, holds: Hold[]): Charge {
     let bytes = OVERHEAD + content.length;

@@ -12,12 +12,12 @@ import type { Destination, Payload } from "./outgoing.ts";
 
 /** Keeps `outbox` supplied with a channel until the bus is closed. */
 export async function supplyChannels(
-  link: ReconnectingConnection,
+  publishing: ReconnectingConnection,
   outbox: Outbox,
 ): Promise<void> {
-  for (let failures = 0; !link.signal.aborted;) {
+  for (let failures = 0; !publishing.signal.aborted;) {
     try {
-      const connection = await link.connection(link.signal);
+      const connection = await publishing.connection(publishing.signal);
       const channel = await connection.channel({ confirm: true });
       const closed = closing(channel);
       const confirms = new ConfirmChannel(connection, channel, outbox);
@@ -30,7 +30,7 @@ export async function supplyChannels(
       if (++failures === 4 && error instanceof WarrenError) {
         outbox.warn(`Still trying to open a channel for publishing. ${messageOf(error)}`);
       }
-      await sleep(backoffDelay(failures), link.signal);
+      await sleep(backoffDelay(failures), publishing.signal);
     }
   }
 }

@@ -64,13 +64,13 @@ export class Outbox extends Watch {
   add(message: OutgoingMessage, payload: MaybePromise<Payload>, holds: Hold[] = []): Entry {
     const entry = new Entry(message, ++this.#serial);
     if (payload instanceof Promise) {
-      payload.then((ready) => this.#entries.has(entry) && this.#load(entry, ready, holds))
+      payload.then((ready) => this.#entries.has(entry) && this.#chargeBuffer(entry, ready, holds))
         .catch((error) => this.finish(entry, error))
         .then(() => this.pump());
     }
     if (this.#sealed) throw new WarrenError("CLOSED", "Cannot publish: the bus is closed.");
     if (message.signal?.aborted) throw aborted(message);
-    if (!(payload instanceof Promise)) this.#load(entry, payload, holds);
+    if (!(payload instanceof Promise)) this.#chargeBuffer(entry, payload, holds);
     if (message.signal) this.#signals.add(message.signal, entry);
     this.#entries.add(entry);
 
@@ -94,7 +94,7 @@ export class Outbox extends Watch {
       this.#routes.get(keyRouteId(entry))?.delete(entry);
     }
     if (signal) this.#signals.delete(signal, entry);
-    this.#unload(entry);
+    this.#refundBuffer(entry);
     onFinish(error, error ? undefined : { id: payload!.properties.messageId!, routed });
     this.check();
   }
@@ -141,7 +141,7 @@ export class Outbox extends Watch {
     const { to, counted, maxResends = to.maxResends ?? Infinity } = entry.message;
     this.#inFlight--;
     entry.inFlight = false;
-    if (!this.#entries.has(entry)) return this.#unload(entry);
+    if (!this.#entries.has(entry)) return this.#refundBuffer(entry);
     if (answer === "refused" && entry.refusals >= maxResends) {
       const error = new WarrenError("REJECTED", `Cannot publish to ${to.label}: ${REFUSAL}.`);
       return this.finish(entry, error);
@@ -166,7 +166,7 @@ export class Outbox extends Watch {
       entry.inFlight = false;
       entry.sendInIsolation ||= blamed;
       const keyRoute = this.#routes.get(keyRouteId(entry));
-      if (!this.#entries.has(entry)) this.#unload(entry);
+      if (!this.#entries.has(entry)) this.#refundBuffer(entry);
       else if (blamed && entries.length === 1) this.finish(entry, error);
       else this.#enqueue(entry, keyRoute ?? this.#routeTo(entry.message.to));
     }
@@ -187,13 +187,13 @@ export class Outbox extends Watch {
     }
   }
 
-  #load(entry: Entry, payload: Payload, holds: Hold[]): void {
+  #chargeBuffer(entry: Entry, payload: Payload, holds: Hold[]): void {
     entry.charge = this.buffer.charge(entry.message.to, payload, holds);
     entry.payload = payload;
   }
 
   /** A message that was aborted in flight still takes its memory, until the broker has read it. */
-  #unload(entry: Entry): void {
+  #refundBuffer(entry: Entry): void {
     if (!entry.charge || entry.inFlight) return;
     this.buffer.refund(entry.charge);
     entry.charge = undefined;
@@ -225,7 +225,7 @@ export class Outbox extends Watch {
     const route = this.#routeTo(to, this.#routesByKey(to) ? keyRouteId(entry) : to.id);
     entry.sendInIsolation = true;
     this.#enqueue(entry, route);
-    if (route.isOpen) this.#rest(route, ++entry.refusals, REFUSAL);
+    if (route.isOpen) this.#backOff(route, ++entry.refusals, REFUSAL);
   }
 
   /** The error of a message that reached no queue, if that is a failure. */
@@ -271,7 +271,7 @@ export class Outbox extends Watch {
       route.declared();
     } catch (error) {
       if (!(error instanceof WarrenError)) {
-        return this.#rest(route, route.countFailedDeclaration(), messageOf(error));
+        return this.#backOff(route, route.countFailedDeclaration(), messageOf(error));
       }
       for (const entry of [...route.messages]) this.finish(entry, error);
       route.reopen();
@@ -279,8 +279,8 @@ export class Outbox extends Watch {
     this.pump();
   }
 
-  async #rest(route: Route<Entry>, failures: number, reason: string): Promise<void> {
-    route.rest();
+  async #backOff(route: Route<Entry>, failures: number, reason: string): Promise<void> {
+    route.backOff();
     if (failures === 4) this.warn(`Still trying to publish to ${route.to.label}: ${reason}.`);
     await sleep(backoffDelay(failures), this.#closed.signal);
     route.reopen();

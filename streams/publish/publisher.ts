@@ -8,7 +8,7 @@ import type { Message } from "../message/message.ts";
 import { type Observer, Subscriber } from "../support/rx.ts";
 import type { SendOptions } from "./compose.ts";
 import type { Receipt } from "./outgoing.ts";
-import { conclude, type PublishContext, type PublishRequest, send } from "./send.ts";
+import { type PublishContext, type PublishRequest, send, settleClaim } from "./send.ts";
 
 /**
  * Works something out for each message of a publisher. `cause` is the received message that the body
@@ -71,7 +71,7 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
     bus.publishers.add(this);
     super.add(() => {
       bus.publishers.delete(this);
-      this.#conclude();
+      this.#settleDoneIfIdle();
     });
   }
 
@@ -94,8 +94,8 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
         this.#totals.published++;
         if (!receipt.routed) this.#totals.unrouted++;
       }
-      if (!conclude(claim, error)) outsideEmission(() => this.error(error));
-      this.#conclude();
+      if (!settleClaim(claim, error)) outsideEmission(() => this.error(error));
+      this.#settleDoneIfIdle();
     };
     let request: PublishRequest<T> | undefined;
     try {
@@ -124,7 +124,7 @@ export class StreamPublisher<T> extends Subscriber<T | Message<T>> implements Pu
     this.#bus.report({ type: "warning", message });
   }
 
-  #conclude(): void {
+  #settleDoneIfIdle(): void {
     if (!this.closed || this.#pending > 0) return;
     if (this.#failure) this.#done.reject(this.#failure.error);
     else this.#done.resolve(this.#totals);

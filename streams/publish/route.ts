@@ -6,13 +6,13 @@ import type { Destination } from "./outgoing.ts";
  *
  *   open ⇄ declaring
  *    ⇅        │
- *   resting ◀─┘      after a refused message, or a declaration that may yet succeed
+ * backingOff ◀─┘   after a refused message, or a declaration that may yet succeed
  */
 export class Route<M extends { readonly serial: number }> {
-  #state: "open" | "declaring" | "resting" = "open";
+  #state: "open" | "declaring" | "backingOff" = "open";
   #messages = new Set<M>();
   /** Messages from this serial number on wait until the destination has been declared again. */
-  #declareBefore = 0;
+  #firstSerialToDeclare = 0;
   #declaredAt = 0;
   #failedDeclarations = 0;
 
@@ -35,12 +35,12 @@ export class Route<M extends { readonly serial: number }> {
   }
 
   needsDeclaringFor({ serial }: M): boolean {
-    return serial >= this.#declareBefore;
+    return serial >= this.#firstSerialToDeclare;
   }
 
   /** Has the messages from `serial` on, or else all, wait for another declaration. */
   requireDeclaration(serial = 0): void {
-    this.#declareBefore = Math.min(this.#declareBefore, serial);
+    this.#firstSerialToDeclare = Math.min(this.#firstSerialToDeclare, serial);
   }
 
   /** Whether the last declaration is too old for a destination that has `redeclareAfter`. */
@@ -52,7 +52,7 @@ export class Route<M extends { readonly serial: number }> {
   /** A call of `requireDeclaration` from now on still holds when this declaration has ended. */
   startDeclaring(): void {
     this.#state = "declaring";
-    this.#declareBefore = Infinity;
+    this.#firstSerialToDeclare = Infinity;
   }
 
   /** Every resend comes by here, so this is where messages get back in order. */
@@ -68,8 +68,8 @@ export class Route<M extends { readonly serial: number }> {
     return ++this.#failedDeclarations;
   }
 
-  rest(): void {
-    this.#state = "resting";
+  backOff(): void {
+    this.#state = "backingOff";
   }
 
   /** Goes on after trouble, with a new declaration. */

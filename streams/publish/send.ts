@@ -86,7 +86,7 @@ export function soleCauseOf(value: unknown, { causes }: Claim): Message<unknown>
 }
 
 /** Settles a claim by how its publish ended. Returns false if the caller must raise the error. */
-export function conclude(claim: Claim, error: unknown): boolean {
+export function settleClaim(claim: Claim, error: unknown): boolean {
   if (!error) claim.done();
   // These say nothing against the message.
   else if (hasCode(error, "CLOSED", "UNCONFIRMED")) claim.requeue(true);
@@ -105,7 +105,7 @@ export function publish<T>(
     checkSendOptions(request.options);
     const claim = hold ? new Claim([hold]) : claimForPublish(request.value);
     send(bus, request, claim, (error, receipt) => {
-      conclude(claim, error);
+      settleClaim(claim, error);
       if (error) reject(error);
       else resolve(receipt!);
     });

@@ -21,6 +21,10 @@ export class Deque<T> {
     return this.#front.at(-1) ?? this.#back[0];
   }
 
+  every(test: (item: T) => boolean): boolean {
+    return this.#front.every(test) && this.#back.every(test);
+  }
+
   shift(): T | undefined {
     if (this.#front.length > 0) return this.#front.pop();
     if (this.#back.length <= 1) return this.#back.pop();

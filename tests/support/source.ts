@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import { Consumer } from "../../streams/consume/consume.ts";
 import { Inbox } from "../../streams/consume/inbox.ts";
 import { Listener } from "../../streams/consume/listen.ts";
-import { SubscriptionLog } from "../../streams/consume/log.ts";
+import { SubscriptionReporter } from "../../streams/consume/reporter.ts";
 import { PrefetchSizer } from "../../streams/consume/sizer.ts";
 import { linkOf } from "../../streams/flow/rxjs_internals.ts";
 import { PrefetchWindow } from "../../streams/flow/window.ts";
@@ -42,8 +42,8 @@ export function manualSource({ prefetch, durable = true }, onSettle = () => {}) 
     };
   };
   const messages = new TrackedObservable((subscriber) => {
-    const log = new SubscriptionLog("work", "work", report);
-    const context = { window, pipeline: linkOf(subscriber), log };
+    const reporter = new SubscriptionReporter("work", "work", report);
+    const context = { window, pipeline: linkOf(subscriber), reporter };
     const receiver = durable
       ? new Consumer({}, { name: "work", decoder, parkOrRetry }, context)
       : new Listener(context, decoder);

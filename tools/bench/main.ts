@@ -12,7 +12,7 @@ import { cpus, totalmem } from "node:os";
 import { connect } from "../../mod.ts";
 import { startBroker } from "../broker/mod.ts";
 import { chart } from "./chart.ts";
-import { moveToCore } from "./cores.ts";
+import { ON_CLIENT_CORE, onBrokerCore } from "./cores.ts";
 import { readOptions } from "./options.ts";
 import { cell, compare, comparisonTable, sweepTable, table } from "./report.ts";
 import { runStartUp, runSweep, runWorkload, type Samples } from "./runner.ts";
@@ -23,11 +23,9 @@ const FEWEST_MESSAGES = 8;
 const options = readOptions(Deno.args);
 const { rounds, scale } = options;
 
-if (options.ownCores) await moveToCore(0);
-await using broker = await startBroker();
-if (options.ownCores) await moveToCore(1);
+await using broker = await (options.ownCores ? onBrokerCore(startBroker) : startBroker());
 await using bus = await connect(broker.url);
-const bench = { broker, bus };
+const bench = { broker, bus, launcher: options.ownCores ? ON_CLIENT_CORE : [] };
 const results: Record<string, Samples> = {};
 /** The tables that follow the comparison. */
 const details: string[] = [];
@@ -75,7 +73,7 @@ async function runRow(name: string): Promise<void> {
   if (name === "growth") return await runGrowth();
   if (name === "start-up") {
     const clients = chosen(["warren", "amqplib"]);
-    if (clients.length > 0) results[name] = await runStartUp(broker.url, clients, rounds * 5);
+    if (clients.length > 0) results[name] = await runStartUp(bench, clients, rounds * 5);
     return;
   }
   const workload = adjusted(COMPARED[name]);

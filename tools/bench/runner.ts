@@ -15,12 +15,21 @@ export type Sweep = Record<string, { prefetch: number; rate: number }[]>;
 export interface Bench {
   broker: Broker;
   bus: Bus;
+  /** What to put before a client's command. */
+  launcher: string[];
 }
 
 /** Runs a script to its end, with `input` on its stdin, and gives what it wrote to a pipe. */
-async function deno(script: string, args: string[], input?: Blob): Promise<Buffer> {
-  const child = new Deno.Command(Deno.execPath(), {
-    args: ["run", "-A", fileURLToPath(import.meta.resolve(script)), ...args],
+async function deno(
+  { launcher }: Bench,
+  script: string,
+  args: string[],
+  input?: Blob,
+): Promise<Buffer> {
+  const path = fileURLToPath(import.meta.resolve(script));
+  const [program, ...rest] = [...launcher, Deno.execPath(), "run", "-A", path, ...args];
+  const child = new Deno.Command(program, {
+    args: rest,
     stdin: input ? "piped" : "null",
     stdout: "piped",
     stderr: "piped",
@@ -39,14 +48,17 @@ function jsonLines(count: number, size: number): Blob {
 }
 
 /** Times one of Warren's scripts, or the expert's, from its start to its exit. */
-async function runScript({ kind, client, url, name, count, size, format }: Run): Promise<Figures> {
+async function runScript(
+  bench: Bench,
+  { kind, client, url, name, count, size, format }: Run,
+): Promise<Figures> {
   const sends = kind === "publisher.ts";
   const input = sends ? jsonLines(count, size) : undefined;
   const flags = sends ? [] : ["-n", `${count}`, "--format", format!];
   const startedAt = performance.now();
   const output = client === "warren"
-    ? await deno(`../../${kind}`, ["--url", url, "-q", name, ...flags], input)
-    : await deno(`./scripts/expert_${kind}`, [url, name, `${count}`, `${format}`], input);
+    ? await deno(bench, `../../${kind}`, ["--url", url, "-q", name, ...flags], input)
+    : await deno(bench, `./scripts/expert_${kind}`, [url, name, `${count}`, `${format}`], input);
   const seconds = (performance.now() - startedAt) / 1000;
   let lines = 0;
   for (let at = 0; (at = output.indexOf(10, at) + 1) > 0;) lines++;
@@ -78,11 +90,12 @@ async function depthOf(queue: Queue<unknown>, expected: number): Promise<number>
 
 /** One run, in a process of its own, on a new queue. */
 async function runOnce(
-  { bus, broker }: Bench,
+  bench: Bench,
   workload: Workload,
   client: string,
   prefetch?: number,
 ): Promise<Figures> {
+  const { bus, broker } = bench;
   const { kind, count, size, roundTrip, from, to, type } = workload;
   const name = `bench.${crypto.randomUUID()}`;
   // Warren declares everything, so that all clients get its default queues.
@@ -106,8 +119,8 @@ async function runOnce(
   const run: Run = { ...workload, url: (proxy ?? broker).url, client, name };
   run.prefetch = prefetch ?? workload.prefetch;
   const figures = kind.endsWith(".ts")
-    ? await runScript(run)
-    : JSON.parse(`${await deno("./worker.ts", [JSON.stringify(run)])}`);
+    ? await runScript(bench, run)
+    : JSON.parse(`${await deno(bench, "./worker.ts", [JSON.stringify(run)])}`);
 
   // Receivers count their own messages. What was only sent is counted here.
   const arrived = to === undefined ? count : await depthOf(bus.queue(name + to), count);
@@ -148,11 +161,12 @@ export function runWorkload(
   return alternate(workload.clients, rounds, once);
 }
 
-export function runStartUp(url: string, clients: string[], rounds: number): Promise<Samples> {
+export function runStartUp(bench: Bench, clients: string[], rounds: number): Promise<Samples> {
+  const { url } = bench.broker;
   return alternate(clients, rounds, async (client) => {
     const startedAt = performance.now();
-    if (client === "warren") await deno("../../publisher.ts", ["--url", url, "hello"]);
-    else await deno("./scripts/bare_publisher.ts", [url]);
+    if (client === "warren") await deno(bench, "../../publisher.ts", ["--url", url, "hello"]);
+    else await deno(bench, "./scripts/bare_publisher.ts", [url]);
     return { seconds: (performance.now() - startedAt) / 1000 };
   });
 }

@@ -21,7 +21,7 @@ export function noCounts(): Counts {
 }
 
 /** Counts one subscription's messages, and reports its events. */
-export class SubscriptionLog {
+export class SubscriptionReporter {
   #counts = noCounts();
   /** When the subscription was last known to have missed nothing. A `gap` starts here. */
   #upToDateAt = new Date();
