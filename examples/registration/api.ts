@@ -16,7 +16,7 @@ export function api(bus: Bus, users: Target<User>): (request: Request) => Promis
         return Response.json(health, { status });
       }
       case "GET /metrics":
-        return new Response(metrics(bus));
+        return new Response(await metrics(bus));
       default:
         return Response.json({ error: "Not found." }, { status: 404 });
     }

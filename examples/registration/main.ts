@@ -10,6 +10,7 @@ import { User } from "./user.ts";
 using store = new Store(Deno.env.get("DATABASE") ?? "registration.db");
 await using bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", {
   name: "registration",
+  connectTimeout: Infinity,
 });
 
 const users = bus.topic("users", { codec: json(User) });

@@ -1,15 +1,21 @@
 import type { Bus, SubscriptionHealth } from "@warren/rx";
 
-/** The bus's figures in Prometheus's text format. Subscriptions that share a name are added up. */
-export function metrics(bus: Bus): string {
+/** Figures in Prometheus's text format, for a bus whose subscriptions are all durable. */
+export async function metrics(bus: Bus): Promise<string> {
   const { ok, subscriptions } = bus.health();
-  const label = (name: string) => name.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n");
-  const series = (metric: string, figure: (it: SubscriptionHealth) => number) =>
-    [...Map.groupBy(subscriptions, (it) => it.name)].map(([name, group]) =>
-      `${metric}{name="${label(name)}"} ${group.reduce((sum, it) => sum + figure(it), 0)}\n`
-    ).join("");
-  return `warren_ok ${Number(ok)}\nwarren_published_total ${bus.stats().published}\n` +
-    series("warren_acknowledged_total", (it) => it.acknowledged) +
-    series("warren_parked_total", (it) => it.parked) +
-    series("warren_stalled", (it) => Number(it.state === "stalled"));
+  const lines = [`warren_ok ${Number(ok)}`, `warren_published_total ${bus.stats().published}`];
+
+  for (const [name, group] of Map.groupBy(subscriptions, (it) => it.name)) {
+    const label = `{name="${name.replace(/["\\]/g, "\\$&").replaceAll("\n", "\\n")}"}`;
+    const sum = (figure: (it: SubscriptionHealth) => number) =>
+      group.reduce((total, it) => total + figure(it), 0);
+    lines.push(`warren_acknowledged_total${label} ${sum((it) => it.acknowledged)}`);
+    lines.push(`warren_stalled${label} ${sum((it) => Number(it.state === "stalled"))}`);
+
+    // The broker parks messages too, so only it can count them. During an outage info() would wait.
+    if (!ok) continue;
+    const { parked } = await bus.queue(name).info();
+    lines.push(`warren_parked_messages${label} ${parked}`);
+  }
+  return `${lines.join("\n")}\n`;
 }

@@ -19,7 +19,10 @@ function randomWalk(pair: string, opening: number): Observable<Price> {
   );
 }
 
-const bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", { name: "ticker feed" });
+const bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", {
+  name: "ticker feed",
+  connectTimeout: Infinity,
+});
 
 merge(...Object.entries(OPENING).map(([pair, opening]) => randomWalk(pair, opening)))
   .subscribe(pricesOn(bus).publisher({ persistent: false }));

@@ -7,7 +7,10 @@ import { pricesOn } from "./prices.ts";
 
 const page = await Deno.readTextFile(new URL("index.html", import.meta.url));
 const script = await Deno.readTextFile(new URL("page.js", import.meta.url));
-const bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", { name: "ticker" });
+const bus = await connect(Deno.env.get("AMQP_URL") ?? "amqp://localhost", {
+  name: "ticker",
+  connectTimeout: Infinity,
+});
 
 const board = new Board();
 const prices = new Subject<Update>();

@@ -1,14 +1,14 @@
 import { connect, handle } from "@warren/rx";
 
 const bus = await connect("amqp://localhost");
-const hello = bus.queue("hello");
+const greetings = bus.queue("greetings");
 
 // Nobody is consuming yet, so the message waits in the queue.
-await hello.publish("Hello World!");
+await greetings.publish("Hello World!");
 console.log("Sent");
 
 // forEach() resolves when the stream completes, which is after one message.
-await hello.consume({ limit: 1 })
+await greetings.consume({ limit: 1 })
   .pipe(handle((message) => `Received ${message.body}`))
   .forEach(console.log);
 

@@ -14,7 +14,8 @@ async function redeliver(queue, count, times) {
   for (const _ of numbers(times)) {
     const taken = [];
     while (taken.length < count) taken.push(await until(() => other.get(queue.name)));
-    other.nack(taken.at(-1), true, true);
+    // From RabbitMQ 4.3, a reject counts as a delivery and a nack doesn't.
+    for (const message of taken) other.reject(message, true);
   }
   await until(async () => (await other.checkQueue(queue.name)).messageCount === count);
 }

@@ -52,7 +52,7 @@ for (const file of files.filter((name) => !name.startsWith("1_"))) {
 pikaTest("the tutorial's pika calls are accepted", async () => {
   const calls = [...page.matchAll(/^```python\n(.*?)^```/gms)].map(([, code]) => code);
   const renamed = calls.join("")
-    .replace(/"(prices[.\w]*|hello|signups|welcome-mail|alerts)"/g, `"${unique("pika")}.$1"`);
+    .replace(/"(prices[.\w]*|greetings|signups|welcome-mail|alerts)"/g, `"${unique("pika")}.$1"`);
   const shown = await runPika(url, `def callback(*_): pass\n${renamed}show("done")`);
   assert.deepEqual([calls.length, shown], [6, ["done"]]);
 });

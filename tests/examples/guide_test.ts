@@ -1,16 +1,14 @@
 import assert from "node:assert/strict";
-import { join } from "node:path";
 import { interval, map } from "rxjs";
-import { connect } from "@warren/rx";
+import { connect, handle } from "@warren/rx";
 import { metrics } from "../../examples/registration/metrics.ts";
-import { until } from "../support/helpers.ts";
+import { fill, numbers, until } from "../support/helpers.ts";
 import { codeUnder } from "../support/pages.ts";
 import { broker, list } from "./broker.ts";
 import { startKernel } from "./kernel.ts";
-import { examples } from "./service.ts";
 
-const guide = (heading) => codeUnder("notebooks-and-services.md", heading, broker.url);
-const [connecting, sampling] = guide("In a notebook");
+const guide = (heading) => codeUnder("notebooks.md", heading, broker.url);
+const [connecting, sampling] = guide("Connecting");
 const [listener, untilStop] = guide("The Stop button");
 const newKernel = () => startKernel(import.meta.dirname);
 const count = async (what) => (await list(what, "name")).length;
@@ -41,21 +39,40 @@ Deno.test("one line after connecting shows a table with each message's time, key
   assert.equal(timesIn(table).filter((time) => before <= time && time <= Date.now()).length, 5);
 });
 
-Deno.test("a dataframe of messages has their times, exchange, key and body as columns", async () => {
+Deno.test("a stream's history makes a dataframe with a column for each field, and a plot", async () => {
+  await using bus = await connect(broker.url);
+  await using history = {
+    stream: bus.stream("fx.history"),
+    [Symbol.asyncDispose]: () => history.stream.delete(),
+  };
+  await fill(history.stream, [1.5, 1.75, 1.25].map((bid) => ({ pair: "EUR/USD", bid })));
+  await using kernel = await newKernel();
+  await kernel.run(connecting);
+  const [dataframe, plot] = guide("Dataframes and plots");
+
+  const frame = await kernel.run(dataframe);
+  const picture = await kernel.run(plot);
+
+  assert.match(frame, /┆ timestamp +┆.*┆ pair +┆ bid +/);
+  assert.deepEqual(frame.match(/(?<=┆ EUR\/USD ┆ )[\d.]+/g), ["1.5", "1.75", "1.25"]);
+  assert.match(picture, /<svg[^]*↑ bid[^]*<path d="M[\d.,]+L[\d.,]+L[\d.,]+"/);
+});
+
+Deno.test("the live cell replaces its subscription when it is run again, and shows an error", async () => {
   await using _feed = await startFeed();
   await using kernel = await newKernel();
   await kernel.run(connecting);
+  const [live] = guide("A live cell");
 
-  const frame = await kernel.run(guide("Dataframes")[0]);
+  for (const _run of numbers(3)) {
+    await kernel.run(live);
+    await until(() => kernel.shown.includes("fx.eur { bid: 1.5 }"));
+  }
+  await until(async () => await count("queues") === 1);
 
-  assert.match(
-    frame,
-    /│ receivedAt +┆ timestamp +┆ exchange ┆ key +┆ body +│[^]*│ (datetime\[ms\] +┆ ){2}(str +┆ ){2}struct/,
-  );
-  assert.equal(
-    frame.match(/│ (\d{4}-[\d-]+ [\d:.]+ +┆ ){2}fx +┆ fx\.eur ┆ \{1\.5\} +│/g).length,
-    3,
-  );
+  await kernel.run(live.replace('bus.topic("fx")', 'bus.fanout("fx")'));
+  await until(() => kernel.shown.includes("MISMATCH"));
+  await until(async () => await count("queues") === 0);
 });
 
 Deno.test("the guide's cells can be run again, also after close(), and leak nothing", async () => {
@@ -101,22 +118,20 @@ Deno.test("with it, each Stop ends the cell with what has come, and the bus live
   assert.equal(await kernel.run("console.log(bus.state)"), "connected\n");
 });
 
-Deno.test("the guide's metrics are the example's, with one series for a name, whatever it holds", async () => {
-  const source = Deno.readTextFileSync(join(examples, "registration/metrics.ts"));
-  assert.deepEqual(guide("Health checks"), [source]);
-
+Deno.test("the metrics count what the broker has parked, with one series for any name", async () => {
   await using bus = await connect(broker.url);
-  const odd = bus.fanout('a"b\\c');
-  odd.listen().subscribe();
-  odd.listen().subscribe();
+  const odd = bus.queue('a"b\\c');
+  await odd.publish("expires unseen", { ttl: 1 });
+  await until(async () => (await odd.info()).parked === 1);
+  for (const _ of numbers(2)) odd.consume().pipe(handle(() => {})).subscribe();
   await bus.ready();
 
-  assert.deepEqual(metrics(bus).split("\n"), [
+  assert.deepEqual((await metrics(bus)).split("\n"), [
     "warren_ok 1",
-    "warren_published_total 0",
+    "warren_published_total 1",
     String.raw`warren_acknowledged_total{name="a\"b\\c"} 0`,
-    String.raw`warren_parked_total{name="a\"b\\c"} 0`,
     String.raw`warren_stalled{name="a\"b\\c"} 0`,
+    String.raw`warren_parked_messages{name="a\"b\\c"} 1`,
     "",
   ]);
 });

@@ -21,7 +21,9 @@ export async function startKernel(cwd, env = {}) {
   const kernel = {
     /** What the latest cell has printed or displayed so far, as text. */
     get shown() {
-      const parts = messages().map((it) => it.text ?? it.data?.["text/plain"] ?? "");
+      const parts = messages().map((it) =>
+        it.text ?? it.data?.["text/plain"] ?? it.data?.["text/html"] ?? ""
+      );
       return stripVTControlCharacters(parts.join(""));
     },
     /** Gives what the cell shows. It rejects if the cell throws, or the kernel dies. */

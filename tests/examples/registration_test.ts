@@ -165,7 +165,7 @@ Deno.test("an event that breaks the schema is parked by all five, and the next i
 
   for (const name of SUBSCRIBERS) {
     assert.deepEqual((await world.bus.queue(name).parked()).map((m) => m.id), ["bad"]);
-    assert.ok(figures.includes(`warren_parked_total{name="${name}"} 1`));
+    assert.ok(figures.includes(`warren_parked_messages{name="${name}"} 1`));
     assert.ok(figures.includes(`warren_acknowledged_total{name="${name}"} 1`));
   }
   assert.deepEqual(world.signups(), [["good", "free"]]);

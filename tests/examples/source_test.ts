@@ -9,7 +9,7 @@ async function check(...paths) {
   assert.equal(code, 0, err);
 }
 
-Deno.test("the services pass the type check", () => check("ticker", "registration"));
+Deno.test("the programs pass the type check", () => check("ticker", "registration", "recipes"));
 
 Deno.test("the notebook's cells, read as one module, pass the type check", async () => {
   const file = await Deno.makeTempFile({ suffix: ".ts" });

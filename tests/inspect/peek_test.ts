@@ -6,6 +6,7 @@ import { open, otherClient, unique } from "../support/broker.ts";
 import { bodies, depthBecomes, fill, numbers, rejects } from "../support/helpers.ts";
 import { takeFrom, until } from "../support/helpers.ts";
 import { drain, fillForeign, fillParked, isOnBroker, QUORUM } from "../support/queues.ts";
+import { olderThan } from "../support/version.ts";
 
 const ownQueues = {
   "Warren's quorum queue": {},
@@ -123,7 +124,12 @@ Deno.test("looking at a mistyped name says that it is missing, and creates nothi
   assert.deepEqual([await queue.exists(), await exchange.exists()], [true, true]);
 });
 
-Deno.test("peeking past a queue's delivery limit parks what was looked at, and loses nothing", async () => {
+// From RabbitMQ 4.3, the nack that ends a peek doesn't count as a delivery.
+const peeksCount = olderThan("4.3");
+
+Deno.test("peeking past a queue's delivery limit parks what was looked at, and loses nothing", {
+  ignore: !peeksCount,
+}, async () => {
   await using bus = await open();
   const queue = bus.queue(unique("work"), { deliveryLimit: 100 });
   await fill(queue, numbers(5));
@@ -151,7 +157,7 @@ Deno.test("force looks at another team's quorum queue, and uses one delivery of 
   const left = await takeFrom(queue, 50);
   assert.deepEqual(bodies(left), numbers(50));
   const counts = left.map((m) => m.headers["x-delivery-count"] ?? 0);
-  assert.deepEqual(counts, numbers(50).map((n) => Number(n < 40)));
+  assert.deepEqual(counts, numbers(50).map((n) => Number(peeksCount && n < 40)));
 });
 
 Deno.test("forced looks past a queue's delivery limit lose no message and no place", async () => {

@@ -1,44 +1,25 @@
 import assert from "node:assert/strict";
-import { mkdtempDisposableSync } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { DatabaseSync } from "node:sqlite";
 import { z } from "zod";
 import { connect, handle, json } from "@warren/rx";
 import { collect, fill, numbers, seededRandom, until } from "../../support/helpers.ts";
 import { codeUnder } from "../../support/pages.ts";
 import { privateBroker } from "../../support/private_broker.ts";
-import { root, start } from "../../support/process.ts";
+import { root } from "../../support/process.ts";
 import { startProxy } from "../../support/proxy.ts";
+import { workspace } from "../../support/workspace.ts";
 
 // The recipes use fixed names.
 const broker = await privateBroker({ users: [{ name: "orders" }] });
-const recipe = (heading, url = broker.url) => codeUnder("recipes.md", heading, url);
-
-/** A folder in which programs run and keep their databases. */
-function workspace() {
-  const folder = mkdtempDisposableSync(join(tmpdir(), "warren-recipe-"));
-  return {
-    ...folder,
-    run(code) {
-      const file = join(folder.path, `${crypto.randomUUID()}.ts`);
-      Deno.writeTextFileSync(file, code);
-      const args = ["run", "-NRW", "--config", join(root, "tests/deno.json"), file];
-      return start(Deno.execPath(), args, { cwd: folder.path });
-    },
-    rows(database, query) {
-      using db = new DatabaseSync(join(folder.path, database), { timeout: 30_000 });
-      return db.prepare(query).all().map(Object.values);
-    },
-  };
-}
+const recipe = (name, url = broker.url) =>
+  Deno.readTextFileSync(join(root, `examples/recipes/${name}.ts`)).replace("amqp://localhost", url);
 
 for (
   const heading of ["Request and reply", "Several events on one topic", "`for await`", "Priorities"]
 ) {
-  Deno.test(`the recipe "${heading}" prints what it says, and ends`, async () => {
+  Deno.test(`the pattern "${heading}" prints what it says, and ends`, async () => {
     using space = workspace();
-    const [program] = recipe(heading);
+    const [program] = codeUnder("patterns.md", heading, broker.url);
     const { code, out, err } = await space.run(program).ended;
     assert.deepEqual([code, out, err], [0, `${/\/\/ Prints: (.*)/.exec(program)[1]}\n`, ""]);
   });
@@ -47,7 +28,7 @@ for (
 Deno.test("the service that stores its offset counts each trade once, though it is killed", async () => {
   using space = workspace();
   await using bus = await connect(broker.url);
-  const [service] = recipe("History");
+  const service = recipe("volumes");
   const trades = bus.topic("trades");
   const pairs = ["EUR/USD", "GBP/USD"];
   const trade = (count) =>
@@ -116,7 +97,7 @@ Deno.test("the price bars are exact, though ticks come late and the service is k
   await bus.fanout("ticks").bind(bus.stream("ticks.history"));
   await fill(bus.fanout("ticks"), ticks);
 
-  const [service] = recipe("Price bars by event time");
+  const service = recipe("price_bars");
   const counted = () => valueOf(space, "bars.db", "SELECT total(ticks) FROM bars");
   await killThrice(space, service);
   assert.ok(counted() < ticks.length, "The kills came too late");
@@ -142,7 +123,7 @@ Deno.test("the join ships each paid order and no other, though it is killed", as
   await fill(bus.queue("join.payments"), payments);
   const shipped = collect(bus.queue("shipments").consume().pipe(handle((m) => m)));
 
-  const [service] = recipe("A join of two queues");
+  const service = recipe("join");
   const byId = () => new Map(shipped.map(({ id, body }) => [id, body]));
   await killThrice(space, service);
   assert.ok(byId().size < 600, "The kills came too late");
@@ -162,7 +143,7 @@ Deno.test("the inbox applies each id once, though it comes twice and the service
   await Promise.all(numbers(1600).map((n) => deposit(`d${n % 800}`, 1)));
   await deposit("last", 1000);
 
-  const [service] = recipe("An inbox");
+  const service = recipe("inbox");
   const balance = () => valueOf(space, "accounts.db", "SELECT total(cents) FROM accounts");
   await killThrice(space, service);
   assert.ok(balance() < 800, "The kills came too late");
@@ -190,7 +171,7 @@ Deno.test("after the schema change both shapes are billed, also those that were 
   await until(() => bus.stats().subscriptions === 0);
   await pay({ euros: 19.99 });
 
-  await using service = space.run(recipe("A schema change")[0]);
+  await using service = space.run(recipe("schema_change"));
   await pay({ cents: 300, currency: "USD" });
 
   const billed = () => service.out.split("\n").filter(Boolean).sort();
@@ -205,7 +186,7 @@ Deno.test("the outbox sends each committed order and no other, through a cut and
   using space = workspace();
   await using proxy = await startProxy(broker.port);
   await using bus = await connect(broker.url);
-  const [shop, relay] = recipe("A transactional outbox", proxy.url);
+  const [shop, relay] = [recipe("outbox"), recipe("outbox_relay", proxy.url)];
   const place = (calls) => space.run(shop + calls).ended;
   const waiting = () => space.rows("shop.db", "SELECT id FROM outbox ORDER BY rowid").flat();
   const events = collect(bus.topic("orders").listen({ keys: "order.placed" }));
@@ -243,7 +224,7 @@ Deno.test("the recipe for credentials logs in again with the password that the f
   const secret = join(space.path, "secrets/rabbitmq");
   Deno.mkdirSync(join(space.path, "secrets"));
   Deno.writeTextFileSync(secret, "secret\n");
-  const [login] = recipe("Credentials that change", proxy.url);
+  const [login] = codeUnder("connections.md", "Credentials that change", proxy.url);
   await using service = space.run(
     `${login} bus.events.subscribe((event) => console.log(event.type)); console.log("up");`,
   );
