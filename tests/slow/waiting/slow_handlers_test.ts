@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { bufferTime, debounceTime, mergeMap } from "rxjs";
 import { handle } from "@warren/rx";
-import { open, port } from "../support/broker.ts";
-import { assertLeft, observe, queueOf } from "../support/fates.ts";
-import { healthOf } from "../support/health.ts";
-import { fill, gate, numbers, until } from "../support/helpers.ts";
-import { startProxy } from "../support/proxy.ts";
+import { open, port } from "../../support/broker.ts";
+import { assertLeft, observe, queueOf } from "../../support/fates.ts";
+import { healthOf } from "../../support/health.ts";
+import { fill, gate, numbers, until } from "../../support/helpers.ts";
+import { startProxy } from "../../support/proxy.ts";
 
 Deno.test("close() waits for 7 s of work that is acknowledged by hand", async () => {
   await using bus = await open();

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { open, port, url } from "../support/broker.ts";
-import { queueOf } from "../support/fates.ts";
-import { until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { program } from "../support/process.ts";
-import { startProxy } from "../support/proxy.ts";
-import { lines } from "../support/scripts.ts";
-import { startWiretap } from "../support/wiretap.ts";
+import { open, port, url } from "../../support/broker.ts";
+import { queueOf } from "../../support/fates.ts";
+import { until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { program } from "../../support/process.ts";
+import { startProxy } from "../../support/proxy.ts";
+import { lines } from "../../support/scripts.ts";
+import { startWiretap } from "../../support/wiretap.ts";
 
 const strict = await privateBroker({ config: ["heartbeat = 1"] });
 

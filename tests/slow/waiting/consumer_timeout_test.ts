@@ -2,11 +2,11 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { mergeMap } from "rxjs";
 import { handle } from "@warren/rx";
-import { open } from "../support/broker.ts";
-import { decided, fail, forever, observe, plainQueueOf, queueOf } from "../support/fates.ts";
-import { numbers, until } from "../support/helpers.ts";
-import { privateBroker } from "../support/private_broker.ts";
-import { startProxy } from "../support/proxy.ts";
+import { open } from "../../support/broker.ts";
+import { decided, fail, forever, observe, plainQueueOf, queueOf } from "../../support/fates.ts";
+import { numbers, until } from "../../support/helpers.ts";
+import { privateBroker } from "../../support/private_broker.ts";
+import { startProxy } from "../../support/proxy.ts";
 
 const broker = await privateBroker();
 

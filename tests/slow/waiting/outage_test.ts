@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { handle } from "@warren/rx";
-import { open, unique } from "../support/broker.ts";
-import { fail, observe, queueOf } from "../support/fates.ts";
-import { fill, gate, numbers, until } from "../support/helpers.ts";
+import { open, unique } from "../../support/broker.ts";
+import { fail, observe, queueOf } from "../../support/fates.ts";
+import { fill, gate, numbers, until } from "../../support/helpers.ts";
 
 Deno.test("with pauseAfter: 5, an outage of 60 s parks at most 25 of 500 messages", async () => {
   await using bus = await open();
