@@ -1,41 +1,53 @@
 /**
- * `deno task pack [FILE]`: the tarball of `deno pack`, with a better package.json. By itself
- * `deno pack` leaves out `engines`, widens amqplib's exact version to a range, and lets Warren bring
- * a copy of RxJS instead of using the program's own.
+ * `deno task pack [FILE]`: Warren as an npm tarball, with JavaScript and type declarations. This
+ * doesn't use `deno pack`, which needs JSR's own program and can't make RxJS a peer dependency.
  *
  * @module
  */
+import { globSync, mkdtempDisposableSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import manifest from "../deno.json" with { type: "json" };
 import { capture } from "./broker/programs.ts";
 
-/** `deno pack` warns of each module that no public type refers to. */
-const NEEDS_NO_TYPES = /Could not generate types for '.*\/streams\/\w+\//;
+/** As in `"npm:rxjs@^7.5.4/internal/Subject"`: a name, a range of versions and a path. */
+const NPM_SPECIFIER = /"npm:(@?[^@"]+)@([^/"]+)([^"]*)"/g;
+const RELATIVE_SPECIFIER = /"(\.\.?\/[^"]+)\.ts"/g;
+/** `deno transpile` starts each declaration file with the absolute path of its source. */
+const MODULE_NAME = /^\/\/\/ <amd-module .*\n/;
 
-async function pack(output: string): Promise<number> {
-  await using cleanup = new AsyncDisposableStack();
-  const folder = await Deno.makeTempDir({ prefix: "warren-pack-" });
-  cleanup.defer(() => Deno.remove(folder, { recursive: true }));
-  const plain = join(folder, "plain.tgz");
-  const { code, stderr } = await new Deno.Command(Deno.execPath(), {
-    args: ["pack", "--output", plain],
-    cwd: resolve(import.meta.dirname!, ".."),
-  }).output();
-  const lines = new TextDecoder().decode(stderr).trimEnd().split("\n");
-  console.error("%s", lines.filter((line) => !NEEDS_NO_TYPES.test(line)).join("\n"));
-  if (code !== 0) return code;
+/** Rewrites the imports of the files in `folder` for Node, and gives the packages that they name. */
+function rewriteImports(folder: string): Record<string, string> {
+  const packages: Record<string, string> = {};
+  for (const file of globSync("**/*.{js,d.ts}", { cwd: folder })) {
+    const code = Deno.readTextFileSync(join(folder, file));
+    for (const [, name, range] of code.matchAll(NPM_SPECIFIER)) packages[name] = range;
+    const rewritten = code
+      .replace(MODULE_NAME, "")
+      .replace(NPM_SPECIFIER, '"$1$3"')
+      .replace(RELATIVE_SPECIFIER, '"$1.js"');
+    Deno.writeTextFileSync(join(folder, file), rewritten);
+  }
+  return packages;
+}
 
-  await capture(["tar", "-xzf", plain, "-C", folder]);
-  const path = join(folder, "package/package.json");
-  const stated = { ...JSON.parse(await Deno.readTextFile(path)), engines: manifest.engines };
-  const { amqplib, rxjs, ...others } = stated.dependencies;
-  stated.dependencies = { ...others, amqplib: amqplib.replace("^", "") };
-  stated.peerDependencies = { rxjs };
-  await Deno.writeTextFile(path, `${JSON.stringify(stated, null, 2)}\n`);
-  await capture(["tar", "-czf", output, "-C", folder, "package"]);
-  console.log(output);
-  return 0;
+function packageJson({ rxjs, ...dependencies }: Record<string, string>): string {
+  const { name, version, license, engines } = manifest;
+  const exports = Object.fromEntries(
+    Object.entries(manifest.exports).map(([path, file]) => [path, file.replace(/ts$/, "js")]),
+  );
+  const fields = { name, version, license, engines, type: "module", exports, dependencies };
+  return `${JSON.stringify({ ...fields, peerDependencies: { rxjs } }, null, 2)}\n`;
 }
 
 // A task runs in the project's root, but a path is meant from where it was typed.
-Deno.exit(await pack(resolve(Deno.env.get("INIT_CWD") ?? ".", Deno.args[0] ?? "warren.tgz")));
+const output = resolve(Deno.env.get("INIT_CWD") ?? ".", Deno.args[0] ?? "warren.tgz");
+using temporary = mkdtempDisposableSync(join(tmpdir(), "warren-pack-"));
+const folder = join(temporary.path, "package");
+
+const sources = [...Object.values(manifest.exports), ...globSync("{streams,lint}/**/*.ts")];
+await capture([Deno.execPath(), "transpile", "--declaration", "--outdir", folder, ...sources]);
+Deno.writeTextFileSync(join(folder, "package.json"), packageJson(rewriteImports(folder)));
+for (const file of ["README.md", "LICENSE"]) Deno.copyFileSync(file, join(folder, file));
+await capture(["tar", "-czf", output, "-C", temporary.path, "package"]);
+console.log(output);

@@ -21,7 +21,12 @@ import { STALLS } from "./monitor.ts";
 import type { ParkOrRetry } from "./parking.ts";
 import { PoisonGuard } from "./poison_guard.ts";
 import { RepeatGuard } from "./repeats.ts";
-import { checkSourceOptions, DEFAULT_TRAITS, type DeliveryChannel } from "./source.ts";
+import {
+  checkSourceOptions,
+  DEFAULT_TRAITS,
+  type DeliveryChannel,
+  type QueueTraits,
+} from "./source.ts";
 import type { Receiver, ReceiverContext, SourceOptions, SourceTopology } from "./source.ts";
 import { BrokerSubscription } from "./subscription.ts";
 
@@ -91,7 +96,7 @@ interface ChannelDeliveries extends DeliverySource {
 /** Makes deliveries, and carries out their outcomes. */
 export class Consumer implements Receiver {
   readonly durable = true;
-  traits = DEFAULT_TRAITS;
+  traits: QueueTraits = DEFAULT_TRAITS;
   #settingsKnown = true;
   /** After how many deliveries a message is parked, because its queue would soon drop it. */
   #maxDeliveries = Infinity;

@@ -9,7 +9,12 @@ import type { RawMessage } from "../message/raw.ts";
 import { iterable, type MessageSource } from "../operators/iterate.ts";
 import { messageOf, quote } from "../support/errors.ts";
 import type { MaybePromise } from "../support/values.ts";
-import { checkSourceOptions, DEFAULT_TRAITS, type DeliveryChannel } from "./source.ts";
+import {
+  checkSourceOptions,
+  DEFAULT_TRAITS,
+  type DeliveryChannel,
+  type QueueTraits,
+} from "./source.ts";
 import type { Receiver, ReceiverContext, SourceOptions, SourceTopology } from "./source.ts";
 import { BrokerSubscription, type SubscribeContext } from "./subscription.ts";
 
@@ -47,7 +52,7 @@ class ListenerHold extends Hold {
 /** Makes the messages of a temporary subscription. */
 export class Listener implements Receiver {
   readonly durable = false;
-  readonly traits = DEFAULT_TRAITS;
+  readonly traits: QueueTraits = DEFAULT_TRAITS;
   protected readonly Message: typeof Message<unknown> = Message;
 
   constructor(readonly context: ReceiverContext, readonly decoder: Decoder) {}

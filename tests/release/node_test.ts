@@ -23,7 +23,7 @@ async function run(where, command, ...args) {
 await run(".", "git", "clone", pathToFileURL(root).href, "warren");
 await Deno.mkdir(`${folder.path}/app`);
 await Deno.writeTextFile(`${folder.path}/app/package.json`, "{}");
-const packing = await run("warren", Deno.execPath(), "task", "pack", "../app/warren.tgz");
+await run("warren", Deno.execPath(), "task", "pack", "../app/warren.tgz");
 await Deno.remove(`${folder.path}/warren`, { recursive: true });
 await run("app", `${bin}/npm`, "install", "--engine-strict", "./warren.tgz", "rxjs@7");
 const installed = `${folder.path}/app/node_modules/@warren/rx`;
@@ -45,13 +45,14 @@ Deno.test("the tarball states that it needs Node 26 or later, and one amqplib", 
   assert.equal(manifest.dependencies.amqplib, "2.4.6");
 });
 
-// One missing annotation makes `deno pack` leave out every declaration, and succeed all the same.
 Deno.test("the tarball has types for each entry point", () => {
-  const declarations = globSync("*.d.ts", { cwd: installed });
-  for (const name of ["mod", "otel", "testing"]) assert.ok(declarations.includes(`${name}.d.ts`));
+  const declarations = globSync("*.d.ts", { cwd: installed }).sort();
+  assert.deepEqual(declarations, ["lint.d.ts", "mod.d.ts", "otel.d.ts", "testing.d.ts"]);
 });
 
-Deno.test("deno pack prints no warnings", () => {
-  const progress = /^\s*(Task |Packing |Download |Check |\d+ (module|asset)s? collected|✓ |$)/;
-  assert.deepEqual(packing.err.split("\n").filter((line) => !progress.test(line)), []);
+// A declaration names a type by its absolute path if the source has no annotation for it.
+Deno.test("the tarball names no file of the machine that packed it", () => {
+  for (const file of globSync("**/*.{js,d.ts}", { cwd: installed })) {
+    assert.doesNotMatch(Deno.readTextFileSync(`${installed}/${file}`), /file:\/\//, file);
+  }
 });
