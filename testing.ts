@@ -14,9 +14,6 @@
  *
  * @module
  */
-// It holds only types, but `deno pack` lists a dependency only if it is imported at run time. Here,
-// that costs no program any time.
-import "npm:@standard-schema/spec@^1.1.0";
 import { PrefetchWindow } from "./streams/flow/window.ts";
 import { type DeliverySource, type Outcome, Settlement } from "./streams/flow/settlement.ts";
 import { codecFor, encode } from "./streams/message/codec.ts";

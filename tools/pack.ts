@@ -4,8 +4,7 @@
  *
  * @module
  */
-import { globSync, mkdtempDisposableSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { globSync } from "node:fs";
 import { join, resolve } from "node:path";
 import manifest from "../deno.json" with { type: "json" };
 import { capture } from "./broker/programs.ts";
@@ -36,18 +35,20 @@ function packageJson({ rxjs, ...dependencies }: Record<string, string>): string 
   const exports = Object.fromEntries(
     Object.entries(manifest.exports).map(([path, file]) => [path, file.replace(/ts$/, "js")]),
   );
-  const fields = { name, version, license, engines, type: "module", exports, dependencies };
-  return `${JSON.stringify({ ...fields, peerDependencies: { rxjs } }, null, 2)}\n`;
+  const fields = { name, version, license, engines, type: "module", main: exports["."], exports };
+  return `${JSON.stringify({ ...fields, dependencies, peerDependencies: { rxjs } }, null, 2)}\n`;
 }
 
 // A task runs in the project's root, but a path is meant from where it was typed.
 const output = resolve(Deno.env.get("INIT_CWD") ?? ".", Deno.args[0] ?? "warren.tgz");
-using temporary = mkdtempDisposableSync(join(tmpdir(), "warren-pack-"));
-const folder = join(temporary.path, "package");
+const temporary = Deno.makeTempDirSync({ prefix: "warren-pack-" });
+using cleanup = new DisposableStack();
+cleanup.defer(() => Deno.removeSync(temporary, { recursive: true }));
+const folder = join(temporary, "package");
 
 const sources = [...Object.values(manifest.exports), ...globSync("{streams,lint}/**/*.ts")];
 await capture([Deno.execPath(), "transpile", "--declaration", "--outdir", folder, ...sources]);
 Deno.writeTextFileSync(join(folder, "package.json"), packageJson(rewriteImports(folder)));
 for (const file of ["README.md", "LICENSE"]) Deno.copyFileSync(file, join(folder, file));
-await capture(["tar", "-czf", output, "-C", temporary.path, "package"]);
+await capture(["tar", "-czf", output, "-C", temporary, "package"]);
 console.log(output);
