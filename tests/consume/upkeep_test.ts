@@ -45,3 +45,17 @@ Deno.test("every listener is bound again after someone deletes and remakes the e
     assert.equal((await until(() => heard[0])).body, n);
   }
 });
+
+Deno.test("once binding again has brought a listener messages, all the others are bound too", async () => {
+  await using bus = await open({ heartbeat: HEARTBEAT }), other = await otherClient();
+  const news = bus.fanout(unique("news"));
+  const listeners = numbers(100).map(() => collect(news.listen()));
+  await bus.ready();
+  // Sent together, so that no round of upkeep finds the exchange missing.
+  await Promise.all([other.deleteExchange(news.name), other.assertExchange(news.name, "fanout")]);
+  // At two for each heartbeat, this would take longer than until() waits.
+  await until(async () => {
+    await news.publish("anyone?");
+    return listeners.every((heard) => heard.length > 0);
+  });
+});

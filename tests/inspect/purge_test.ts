@@ -54,6 +54,17 @@ Deno.test("a queue that has just been emptied can be deleted at once", async () 
   }
 });
 
+Deno.test("delete with ifEmpty keeps the messages of a queue that the broker counts as empty", async () => {
+  await using near = await open(), proxy = await startProxy(port);
+  const queue = await queueOf(near, numbers(5));
+  // The broker gives these counts, of messages and consumers, while a quorum queue has no leader.
+  proxy.reword(`${queue.name}\0\0\0\x05\0\0\0\0`, `${queue.name}\0\0\0\0\0\0\0\0`);
+  await using bus = await open({}, proxy.url);
+  assert.equal(await bus.queue(queue.name).depth(), 0);
+  await rejects(bus.queue(queue.name).delete({ ifEmpty: true }), "REJECTED");
+  assert.deepEqual(bodies(await takeFrom(queue, 5)), numbers(5));
+});
+
 Deno.test("on RabbitMQ 4.3, no parked message is rotated before all have been fetched", async () => {
   await using near = await open(), proxy = await startProxy(port);
   const queue = near.queue(unique("work"));

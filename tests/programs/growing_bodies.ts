@@ -14,10 +14,12 @@ const source = {
 }[kind]();
 const outOfTurn = [];
 let next = 0;
+let largeOnes = 0;
 source.pipe(handle(async ({ body }) => {
   const n = new DataView(body.buffer, body.byteOffset).getUint32(0);
   if (n !== next) outOfTurn.push(n);
-  if (body.length > 1000) await sleep(50);
+  // The first large one takes long enough for all the others to be sent, even on a slow machine.
+  if (body.length > 1000) await sleep(largeOnes++ === 0 ? 5000 : 20);
   if (++next === Number(count)) bus.close();
 })).subscribe();
 await bus.ready();

@@ -1,10 +1,9 @@
 import assert from "node:assert/strict";
-import { open, port, url } from "../../support/broker.ts";
+import { open, url } from "../../support/broker.ts";
 import { queueOf } from "../../support/fates.ts";
-import { until } from "../../support/helpers.ts";
+import { rejects, until } from "../../support/helpers.ts";
 import { privateBroker } from "../../support/private_broker.ts";
 import { program } from "../../support/process.ts";
-import { startProxy } from "../../support/proxy.ts";
 import { lines } from "../../support/scripts.ts";
 import { startWiretap } from "../../support/wiretap.ts";
 
@@ -38,12 +37,13 @@ Deno.test("a heartbeat that the user has set stays, and the event says to raise 
 });
 
 Deno.test("a dial that gets no answer is given up long before connectTimeout", async () => {
-  await using proxy = await startProxy(port);
-  proxy.freeze();
-  await using tap = await startWiretap(Number(new URL(proxy.url).port));
-  const connecting = open({ connectTimeout: 600_000 }, tap.url);
-  // Each of the bus's two connections has dialled a second time.
-  await until(() => tap.dials > 2, 20_000).finally(proxy.restore);
-  await using bus = await connecting;
-  assert.equal(bus.state, "connected");
+  // A frozen proxy won't do, since the broker itself hangs up on a silent client after 10 s.
+  using silent = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  await using tap = await startWiretap(silent.addr.port);
+  const stop = new AbortController();
+  const connecting = open({ connectTimeout: 600_000, signal: stop.signal }, tap.url);
+  const ended = rejects(connecting, "ABORTED");
+  // A bus has two connections, so a third dial is a second try.
+  await until(() => tap.dials > 2, 20_000).finally(() => stop.abort());
+  await ended;
 });
