@@ -56,7 +56,7 @@ Deno.test("a queue that has just been emptied can be deleted at once", async () 
 
 Deno.test("delete with ifEmpty keeps the messages of a queue that the broker counts as empty", async () => {
   await using near = await open(), proxy = await startProxy(port);
-  const queue = await queueOf(near, numbers(5));
+  const queue = await queueOf(near, numbers(5), {});
   // The broker gives these counts, of messages and consumers, while a quorum queue has no leader.
   proxy.reword(`${queue.name}\0\0\0\x05\0\0\0\0`, `${queue.name}\0\0\0\0\0\0\0\0`);
   await using bus = await open({}, proxy.url);
