@@ -31,7 +31,9 @@ Deno.test("while another client consumes a queue exclusively, a subscription wai
   await other.cancel(consumerTag);
   await queue.publish("mine now");
   await until(() => run.values.length > 0 || run.ended);
-  assert.deepEqual([run.values, healthOf(bus, queue).state], [["mine now"], "running"]);
+  assert.deepEqual(run.values, ["mine now"]);
+  // The first message can come in the same read as the broker's answer to the consume.
+  await until(() => healthOf(bus, queue).state === "running");
 });
 
 Deno.test("a durable subscription whose queue was deleted in an outage reports a gap", async () => {
