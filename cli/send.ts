@@ -73,6 +73,7 @@ export async function request(target: Target<unknown>, flags: PublisherFlags): P
       handle(async (body) => writeLines([format(await target.request(body, options))]), { rate }),
     )
     .forEach(() => {});
+  if (flags.stdin && stopped.aborted) throw new Failure("Stopped before the end of the input.");
 }
 
 export async function move(

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { handle } from "@warren/rx";
 import { open, port, unique, url } from "../support/broker.ts";
 import { assertLeft, queueOf } from "../support/fates.ts";
 import { bodies, fill, numbers, until } from "../support/helpers.ts";
@@ -40,6 +41,23 @@ Deno.test("Ctrl-C on a publisher that hasn't sent all its lines exits with 1", a
   await until(async () => await queue.depth() > 1);
   const { err } = await fails(sender.kill("SIGINT"), /stopped before the end of the input/);
   assert.equal(await queue.depth(), 1 + Number(/Sent (\d+)/.exec(err)[1]));
+});
+
+Deno.test("Ctrl-C on --request exits with 1, also when it ends the input", async () => {
+  await using bus = await open(), proxy = await startProxy(port);
+  const queue = bus.queue(unique("echo"));
+  queue.consume().pipe(handle((m) => m.body)).subscribe(bus.replier());
+  await bus.ready();
+  const { readable, writable } = new TextEncoderStream();
+  const lines = writable.getWriter();
+  const args = ["--url", proxy.url, "-q", queue.name, "--request"];
+  await using caller = script("publisher", args, { input: readable });
+  await lines.write("first\n");
+  await until(() => caller.out === "first\n");
+  const ended = caller.kill("SIGINT");
+  await until(() => proxy.connections === 0);
+  await lines.close();
+  await fails(ended, /before the end of the input/);
 });
 
 Deno.test("Ctrl-C lets the command of --exec finish, and starts no other", async () => {
